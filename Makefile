@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/package
+	$(BIN)/hf-selection curate hf_selection/sample --out demo-output --regenerate google-t5/t5-small --learning-rate 3e-4
+
+test: .venv/dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: .venv/benchmarks
+	$(BIN)/python benchmarks/run.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/package: setup.cfg constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/dev .venv/benchmarks: .venv/%: setup.cfg constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[$*]'
+	touch $@ .venv/package

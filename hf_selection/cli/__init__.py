@@ -1,0 +1,1 @@
+"""The `hf-selection` command. Only this package prints or exits."""

@@ -1,0 +1,1 @@
+"""What every step shares: reading and adding columns, recipes, processes and models."""

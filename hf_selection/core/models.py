@@ -1,0 +1,148 @@
+"""Running a model for inference without touching the caller's: device, precision, identity, batches and memory."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import xxhash
+from accelerate.utils import extract_model_from_parallel
+from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
+from transformers.utils import cached_file
+
+from hf_selection.core import processes
+from hf_selection.core.rows import Rows
+
+T = TypeVar("T")
+_BYTES_A_TOKEN = 5
+_NARROWEST_FOR_BF16 = 256  # below this width matrix products are not where the time goes, so bf16 only loses digits
+
+
+def default_device() -> torch.device:
+    if shared := processes.state():
+        return shared.device
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware computes in bf16 itself. Emulation is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def choose_dtype(dtype: str | torch.dtype, config: Any, own: torch.dtype, device: torch.device) -> torch.dtype:
+    if dtype == "auto":
+        wide = getattr(config.get_text_config(), "hidden_size", 0) >= _NARROWEST_FOR_BF16
+        return torch.bfloat16 if own == torch.float32 and wide and has_bf16(device) else own
+    chosen = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
+    if not isinstance(chosen, torch.dtype) or not chosen.is_floating_point:
+        raise ValueError(f"dtype must be 'auto', 'float32', 'bfloat16' or 'float16', not {dtype!r}.")
+    return chosen
+
+
+def working_copy(model: Any, dtype: str | torch.dtype) -> Any:
+    """A copy in evaluation mode on the fastest device, which shares every weight that needs no conversion."""
+    model = extract_model_from_parallel(model, keep_torch_compile=False)
+    placed = getattr(model, "is_quantized", False) or len(set(getattr(model, "hf_device_map", {}).values())) > 1
+    device = default_device() if model.device.type == "cpu" else model.device
+    chosen = choose_dtype(dtype, model.config, model.dtype, device)
+    memo: dict[int, Any] = {id(buffer): buffer if placed else buffer.to(device) for buffer in model.buffers()}
+    for weight in model.parameters():
+        if placed:
+            memo[id(weight)] = weight
+        else:
+            kind = chosen if weight.is_floating_point() and chosen != model.dtype else weight.dtype
+            memo[id(weight)] = torch.nn.Parameter(weight.detach().to(device, kind), requires_grad=False)
+    # A Trainer with mixed precision leaves `forward` wrapped in autocast, which would override the chosen precision.
+    return extract_model_from_parallel(copy.deepcopy(model, memo), keep_fp32_wrapper=False).eval()
+
+
+def weights_digest(model: torch.nn.Module) -> str:
+    digest = xxhash.xxh3_128()
+    for name, tensor in model.state_dict().items():
+        digest.update(name.encode())
+        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()
+
+
+def tokenizer_digest(tokenizer: Any) -> str:
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    return xxhash.xxh3_128_hexdigest((backend.to_str() if backend else repr(sorted(tokenizer.get_vocab().items()))).encode())
+
+
+def seed_device(device: torch.device, seed: int) -> None:
+    """Seed one device's generator. `torch.manual_seed` would reset those of all the others too."""
+    if device.type == "cpu":
+        torch.default_generator.manual_seed(seed)
+    else:
+        torch.get_device_module(device).set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+
+
+def resolve_revision(model: str, revision: str | None) -> str:
+    """The commit that a Hub model stands at, or a hash of the files of a model folder."""
+    if not Path(model).is_dir():
+        return Path(cached_file(model, "config.json", revision=revision)).parent.name
+    digest = xxhash.xxh3_64()
+    for file in sorted(path for path in Path(model).iterdir() if path.is_file()):
+        with file.open("rb") as stream:
+            while block := stream.read(1 << 24):
+                digest.update(block)
+    return digest.hexdigest()
+
+
+def longest_input(tokenizer: Any, config: Any) -> int:
+    """The most tokens that the model takes."""
+    positions = getattr(config, "max_position_embeddings", None) or 512
+    # RoBERTa and its kin spend two positions on padding, and say so only through the tokenizer.
+    return tokenizer.model_max_length if tokenizer.model_max_length <= positions else positions - 2
+
+
+def token_budget(device: torch.device) -> int:
+    """The tokens in one batch. A CPU is fastest while a batch stays in its cache; a GPU wants far more."""
+    return 8192 if device.type == "cpu" else 65536
+
+
+def pieces_by_length(rows: Rows, tokens: int, longest: int, overhead: int = 0) -> list[np.ndarray]:
+    """Pieces of rows of like length and about `tokens` tokens, the longest first so that memory fails early."""
+    order = np.argsort(-rows.sizes, kind="stable")
+    costs = np.minimum(rows.sizes[order] / _BYTES_A_TOKEN, longest) + overhead
+    size = costs.sum() / math.ceil(costs.sum() / tokens)
+    return np.split(order, np.flatnonzero(np.diff((np.cumsum(costs) - costs) // size)) + 1)
+
+
+def pad(rows: Sequence[Sequence[int]], value: int, *, left: bool = False, width: int = 0) -> torch.Tensor:
+    width = max(width, *map(len, rows))
+    fills = ([value] * (width - len(row)) for row in rows)
+    return torch.tensor([[*fill, *row] if left else [*row, *fill] for row, fill in zip(rows, fills)], dtype=torch.long)
+
+
+class Batcher:
+    """Runs a function on batches within a token budget, and halves the budget for good when memory runs out."""
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+
+    def run(self, function: Callable[[list[int]], Sequence[T]], costs: Sequence[int], *, alike: bool = False) -> list[T]:
+        """The results in row order. `function` takes row numbers; with `alike`, only ones of equal cost together."""
+        pending = sorted(range(len(costs)), key=lambda row: -costs[row])
+        results: dict[int, T] = {}
+        while pending:
+            widest = costs[pending[0]]
+            group = [row for row in pending if costs[row] == widest] if alike else pending
+            parts = math.ceil(len(group) / max(1, self.budget // widest))  # equal parts: no batch of leftovers
+            batch = group[: math.ceil(len(group) / parts)]
+            try:
+                with torch.inference_mode():
+                    results.update(zip(batch, function(batch)))
+                pending = pending[len(batch) :]
+                continue
+            except RuntimeError as error:
+                if len(batch) == 1 or not (isinstance(error, torch.OutOfMemoryError) or should_reduce_batch_size(error)):
+                    raise
+            self.budget = len(batch) // 2 * widest
+            clear_device_cache(garbage_collection=True)  # outside the handler, whose traceback holds the tensors
+        return [results[row] for row in range(len(costs))]

@@ -1,0 +1,54 @@
+"""Where this process stands among those of `accelerate launch`. A lone process never imports torch for it."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def state() -> Any:
+    """Accelerate's shared state under a launcher, else None."""
+    distributed = sys.modules.get("torch.distributed")
+    started = distributed is not None and distributed.is_available() and distributed.is_initialized()
+    if not started and not (int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ):
+        return None
+    import torch
+    from accelerate import PartialState
+    from accelerate.utils import parse_flag_from_env
+
+    # The argument counts only if no Trainer or Accelerator came first. Without it, CPU processes would not connect.
+    return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.accelerator.is_available())
+
+
+def rank_and_count() -> tuple[int, int]:
+    shared = state()
+    return (shared.process_index, shared.num_processes) if shared else (0, 1)
+
+
+def is_main() -> bool:
+    return rank_and_count()[0] == 0
+
+
+def gather(value: T) -> list[T]:
+    """Every process's value, by rank, on every process."""
+    if rank_and_count()[1] == 1:
+        return [value]
+    from accelerate.utils import gather_object
+
+    return gather_object([value])
+
+
+def on_main(action: Callable[[], T]) -> T:
+    """Run `action` on the main process alone. Every process waits, and gets its result or its error."""
+    if rank_and_count()[1] == 1:
+        return action()
+    try:
+        outcome = (action() if is_main() else None, None)
+    except (ValueError, OSError) as error:
+        outcome = (None, error)
+    result, failure = gather(outcome)[0]
+    if failure is not None:
+        raise failure
+    return result  # type: ignore[return-value]

@@ -1,0 +1,1 @@
+"""Writing new targets with a model."""

@@ -1,0 +1,1 @@
+"""Output folders, the report, the dataset card and the Hub."""

@@ -1,0 +1,1 @@
+"""Scorers, which add columns, and the metric."""

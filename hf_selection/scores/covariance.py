@@ -1,0 +1,102 @@
+"""Mini-batch covariance (Liu et al., section 3)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hf_selection.core.pieces import run_pieces
+from hf_selection.core.rows import Rows
+from hf_selection.scores.base import Scorer, column_list
+from hf_selection.text.arrays import is_list, joined
+
+
+class Covariance(Scorer):
+    """Adds `covariance`, a row's mean sample covariance with the other rows of its mini-batch, and `covariance_rank`.
+
+    The covariance is taken over the vectors' dimensions. The rank ascends within the mini-batch, in (0, 1], and tied
+    rows share the mean of their ranks. A row alone in its mini-batch gets covariance 0 and rank 1.
+
+    Args:
+        text: One column, or several that are read as one text.
+        vectors: A column of ready vectors, instead of `text`.
+        model: The Hub id or folder whose embedding table turns text into vectors. Only that tensor is loaded.
+        batch_size: The rows in a mini-batch.
+        encoder: Whether to run the whole model and take the mean of its last hidden states instead.
+        revision: A branch, tag or commit of the model.
+    """
+
+    def __init__(
+        self,
+        text: str | Sequence[str] | None = None,
+        *,
+        vectors: str | None = None,
+        model: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        batch_size: int = 128,
+        encoder: bool = False,
+        revision: str | None = None,
+    ) -> None:
+        if (text is None) == (vectors is None):
+            raise ValueError("Give either `text`, a column of texts, or `vectors`, a column of ready vectors.")
+        if batch_size < 2:
+            raise ValueError(f"A mini-batch needs two rows to have a covariance, but batch_size is {batch_size}.")
+        self.inputs = column_list(text if text is not None else str(vectors))
+        self.outputs = pa.schema({"covariance": pa.float64(), "covariance_rank": pa.float64()})
+        self.batch_size, self.encoder, self.model = batch_size, encoder, None
+        self.stream_batch_size = batch_size * (1 if encoder else max(1, 1024 // batch_size))
+        self.version = 1
+        if text is not None:
+            from hf_selection.scores.embeddings import Embedder
+
+            self.model = Embedder(model, revision)
+
+    def settings(self) -> dict[str, Any]:
+        if self.model is None:
+            return {"vectors": self.inputs[0], "batch_size": self.batch_size}
+        model = {key: value for key, value in self.model.settings().items() if key != "dtype"}
+        return {"text": self.inputs, "batch_size": self.batch_size, "encoder": self.encoder, **model}
+
+    def check(self, schema: pa.Schema) -> None:
+        if self.model is not None:
+            super().check(schema)
+        elif not is_list(kind := schema.field(self.inputs[0]).type) or not pa.types.is_primitive(kind.value_type):
+            raise ValueError(f"Column {self.inputs[0]!r} holds {kind}, not vectors. For text, pass it as `text`.")
+
+    def run(self, rows: Rows, *, shared: bool) -> pa.Table:
+        pieces = np.split(np.arange(len(rows)), range(self.stream_batch_size, len(rows), self.stream_batch_size))
+        save_as = self.step() if shared and self.encoder else None
+        return run_pieces(self.compute, rows, pieces, shared=shared, save_as=save_as, label="Covariance" if shared else None)
+
+    def compute(self, table: pa.Table) -> pa.Table:
+        if self.model is None:
+            vectors = self._ready_vectors(table.column(0))
+        else:
+            vectors = (self.model.from_encoder if self.encoder else self.model.from_table)(joined(table).to_pylist())
+        batches = np.split(vectors, range(self.batch_size, len(vectors), self.batch_size))
+        covariances = [_mean_covariances(batch) for batch in batches]
+        ranks = [_ranks(values) for values in covariances]
+        return pa.table([np.concatenate(covariances), np.concatenate(ranks)], schema=self.outputs)
+
+    def _ready_vectors(self, column: pa.ChunkedArray) -> np.ndarray:
+        lengths = pc.unique(pc.list_value_length(column).fill_null(0)).to_pylist()
+        values = pc.list_flatten(column).to_numpy()
+        if len(lengths) > 1 or lengths[0] < 2 or not np.isfinite(values).all():
+            raise ValueError(
+                f"The vectors in {self.inputs[0]!r} must have one length, of 2 or more, and no null or NaN; "
+                f"their lengths include {lengths[:5]}. Filter out the rows without a vector first."
+            )
+        return values.reshape(len(column), -1)
+
+
+def _mean_covariances(vectors: np.ndarray) -> np.ndarray:
+    """The off-diagonal row means of `numpy.cov(vectors)`: a row's covariances with the others sum to one dot product."""
+    count, width = vectors.shape
+    centred = vectors - vectors.mean(1, keepdims=True, dtype=np.float64)
+    return np.einsum("ij,ij->i", centred, centred.sum(0) - centred) / ((width - 1) * max(1, count - 1))
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    ascending = np.sort(values)
+    return (np.searchsorted(ascending, values) + 1 + np.searchsorted(ascending, values, "right")) / (2 * len(values))

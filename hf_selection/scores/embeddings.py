@@ -1,0 +1,54 @@
+"""Texts as vectors, for `Covariance`."""
+
+import json
+import re
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import safe_open
+from transformers import AutoModel
+from transformers.utils import cached_file
+
+from hf_selection.scores.pretrained import Pretrained
+from hf_selection.text.index import offsets_of
+
+_TABLE = re.compile(r"(^|\.)(word_embeddings?|embed_tokens|tok_embeddings|embed_in|wte|shared|embedding)\.weight$")
+
+
+class Embedder(Pretrained):
+    def from_table(self, texts: list[str]) -> np.ndarray:
+        """The mean of the input embeddings of all a text's tokens, special ones left out. Zero for an empty text."""
+        backend = self.tokenizer.backend_tokenizer
+        backend.no_truncation()
+        backend.no_padding()
+        rows = [encoding.ids for encoding in backend.encode_batch_fast(texts, add_special_tokens=False)]
+        offsets = offsets_of([len(row) for row in rows])
+        ids = torch.from_numpy(np.fromiter(chain.from_iterable(rows), np.int64, offsets[-1]))
+        return torch.nn.functional.embedding_bag(ids, self._table, torch.from_numpy(offsets[:-1])).numpy()
+
+    def from_encoder(self, texts: list[str]) -> np.ndarray:
+        """The mean of the last hidden states."""
+        encoded = self.tokenizer(texts, truncation=True, max_length=self.longest, return_attention_mask=True)
+
+        def mean(outputs: tuple[torch.Tensor, ...], mask: torch.Tensor) -> torch.Tensor:
+            return (outputs[0] * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
+
+        return self.run(AutoModel, encoded, mean)
+
+    @cached_property
+    def _table(self) -> torch.Tensor:
+        shards = ["model.safetensors"]
+        if index := self._file("model.safetensors.index.json"):
+            places = json.loads(Path(index).read_bytes())["weight_map"]
+            shards = [shard for name, shard in places.items() if _TABLE.search(name)][:1]
+        for file in filter(None, map(self._file, shards)):
+            with safe_open(file, "pt") as weights:
+                for name in filter(_TABLE.search, weights.keys()):
+                    return weights.get_tensor(name).float()
+        raise ValueError(f"Found no embedding table in safetensors files of {self.name}. Pass `encoder=True`.")
+
+    def _file(self, name: str) -> str | None:
+        return cached_file(self.name, name, revision=self.revision, _raise_exceptions_for_missing_entries=False)

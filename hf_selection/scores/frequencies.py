@@ -1,0 +1,102 @@
+"""Inverse document frequencies, and the scorers that need them."""
+
+import copy
+import threading
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from datasets import Dataset, IterableDataset
+
+from hf_selection.core.pieces import in_threads
+from hf_selection.core.rows import Rows, require_columns, require_text
+from hf_selection.scores.base import Scorer, text_pieces, thread_count
+from hf_selection.text import kernels
+from hf_selection.text.arrays import joined
+from hf_selection.text.index import Index, Ragged, with_room
+from hf_selection.text.tokenizer import Tokenizer
+
+
+def count_tokens(tokens: Ragged) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct tokens; each token's place among them; its count in its row, but 0 from its second time there."""
+    distinct = Index()
+    ids = distinct.add(tokens.values)
+    counts = np.empty(len(ids), np.int64)
+    kernels.count_in_rows(ids, tokens.offsets, np.zeros(len(distinct), np.int64), counts)
+    return distinct.keys, ids, counts
+
+
+class Frequencies:
+    """In how many rows of a split each token occurs."""
+
+    def __init__(self, tokenizer: Tokenizer, parts: Iterable[Rows]) -> None:
+        index, totals, lock = Index(), np.zeros(0), threading.Lock()
+
+        def add(task: tuple[Rows, np.ndarray]) -> int:
+            nonlocal totals
+            distinct, ids, counts = count_tokens(tokenizer(joined(task[0].take(task[1]))))
+            holders = np.bincount(ids, counts > 0, len(distinct))
+            with lock:
+                places = index.add(distinct)
+                totals = with_room(totals, len(index))
+                totals[places] += holders
+            return len(task[1])
+
+        self.row_count = 0
+        for rows in parts:
+            require_text(rows.table.schema, rows.table.column_names)
+            self.row_count += sum(in_threads(add, [(rows, piece) for piece in text_pieces(rows)], thread_count()))
+        order = np.argsort(index.keys)  # threads finish in any order, and `map` hashes this object
+        self._index = Index()
+        self._index.add(index.keys[order])
+        self._totals = np.append(totals[order], 0)  # the last entry answers for tokens never seen
+
+    def idf(self, tokens: np.ndarray) -> np.ndarray:
+        """scikit-learn's smoothed weight: ln((1 + rows) / (1 + rows with the token)) + 1."""
+        return np.log((1 + self.row_count) / (1 + self._totals[self._index.find(tokens)])) + 1
+
+    def digest(self) -> str:
+        return xxhash.xxh3_64_hexdigest(self._index.keys.tobytes() + self._totals.tobytes() + b"%d" % self.row_count)
+
+
+class TokenScorer(Scorer):
+    """A scorer over our tokens, which may weigh them by their rarity in the `corpus` columns."""
+
+    tokenizer: Tokenizer
+    corpus: list[str]
+    frequencies: Frequencies | None = None
+
+    def fit(self, dataset: Dataset | IterableDataset) -> Self:
+        """A copy of this scorer with the IDF of `dataset`. Plain `map` needs this; `score` does it by itself."""
+        if isinstance(dataset, IterableDataset):
+            require_columns(dataset.column_names or self.corpus, self.corpus)
+            tables = dataset.select_columns(self.corpus).with_format("arrow").iter(10_000)
+            parts: Iterable[Rows] = (Rows(table.select(self.corpus)) for table in tables)
+        elif isinstance(dataset, Dataset):
+            parts = [Rows.of(dataset, self.corpus)]
+        else:
+            raise TypeError(f"`fit` takes one split, such as dataset['train'], not {type(dataset).__name__}.")
+        result = copy.copy(self)
+        result.frequencies = Frequencies(self.tokenizer, parts if self.corpus else [])
+        return result
+
+    def fitted(self, dataset: Dataset | IterableDataset) -> Self:
+        return self.fit(dataset) if self.corpus and self.frequencies is None else self
+
+    def check(self, schema: pa.Schema) -> None:
+        super().check(schema)
+        if self.corpus and self.frequencies is None:
+            raise ValueError(
+                "IDF needs the whole split, and `map` hands over one batch. "
+                "Use `dataset.map(scorer.fit(dataset), batched=True)` or `hfs.score(dataset, scorer)`."
+            )
+
+    def idf(self, tokens: np.ndarray) -> np.ndarray:
+        assert self.frequencies is not None
+        return self.frequencies.idf(tokens)
+
+    def settings(self) -> dict[str, Any]:
+        fitted = {"fitted_on": self.frequencies.digest()} if self.frequencies else {}
+        return {"column": self.outputs.names[0], **self.tokenizer.settings(), **fitted}

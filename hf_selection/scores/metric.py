@@ -1,0 +1,127 @@
+"""`TitleQuality`: ROUGE and the share of unsupported outputs, in any script, with nothing to download."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import evaluate
+import numpy as np
+import pyarrow as pa
+from datasets import Features, Value
+from rouge_score.rouge_scorer import RougeScorer
+
+from hf_selection.scores.base import check_share
+from hf_selection.scores.rouge import DEFAULT_THRESHOLD, RougeRecall
+from hf_selection.text.arrays import as_text
+
+_ROUGE_TYPES = ["rouge1", "rouge2", "rougeL"]
+
+
+class TitleQuality(evaluate.Metric):
+    """Mean ROUGE-1, -2 and -L F-measures of `predictions` against `references`, from 0 to 1.
+
+    Given `sources`, also `unsupported`: the share of predictions whose ROUGE recall against their source is under the
+    threshold.
+
+    Args:
+        threshold: The recall that a prediction needs to count as supported.
+        bertscore: True, or the name of a model that bert-score knows, to add `bertscore` (the mean F1).
+        bertscore_layer: The layer to compare, for a model that bert-score does not know.
+        stem, language, tokenizer: As for `RougeRecall`.
+        kwargs: For `evaluate.Metric`.
+
+    Example:
+        >>> TitleQuality().compute(predictions=["Sparse models"], references=["Sparse model"], sources=["Dense nets."])
+        {'rouge1': 1.0, 'rouge2': 1.0, 'rougeL': 1.0, 'unsupported': 1.0}
+    """
+
+    def __init__(
+        self,
+        *,
+        threshold: float = DEFAULT_THRESHOLD,
+        bertscore: bool | str = False,
+        bertscore_layer: int | None = None,
+        stem: bool = True,
+        language: str | None = None,
+        tokenizer: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        # In memory, as the processes of one launch would otherwise contend for evaluate's one cache file.
+        super().__init__(**{"keep_in_memory": kwargs.get("num_process", 1) == 1, **kwargs})
+        self.threshold = check_share(threshold, "threshold")
+        self._recall = RougeRecall("source", "prediction", stem=stem, language=language, tokenizer=tokenizer)
+        self._bertscore = _bert_scorer(bertscore, bertscore_layer) if bertscore else None
+
+    def _info(self) -> evaluate.MetricInfo:
+        features = Features(dict.fromkeys(["predictions", "references", "sources"], Value("string")))
+        return evaluate.MetricInfo(description=TitleQuality.__doc__, citation="", features=features)
+
+    def compute(self, *, predictions: Any = None, references: Any = None, sources: Any = None) -> Any:
+        """Score these texts together with any added before."""
+        return super().compute(predictions=predictions, references=references, sources=sources)
+
+    def add_batch(self, *, predictions: Any = None, references: Any = None, sources: Any = None) -> None:
+        """Add texts for a later `compute`."""
+        if predictions is None or references is None:
+            raise ValueError("Pass both `predictions` and `references`.")
+        given = {"predictions": predictions, "references": references, "sources": sources}
+        texts = {name: as_text(pa.array(list(values))).to_pylist() for name, values in given.items() if values is not None}
+        if len({len(values) for values in texts.values()}) > 1:
+            raise ValueError("Unequal counts: " + ", ".join(f"{len(values)} {name}" for name, values in texts.items()))
+        # evaluate takes no missing input, so a mark in front tells an empty source from none.
+        marked = ["+" + text for text in texts["sources"]] if "sources" in texts else [""] * len(texts["predictions"])
+        super().add_batch(**texts | {"sources": marked})
+
+    def add(self, *, prediction: Any = None, reference: Any = None, source: Any = None) -> None:
+        """Add one text for a later `compute`."""
+        self.add_batch(predictions=[prediction], references=[reference], sources=None if source is None else [source])
+
+    def for_trainer(self, tokenizer: Any, sources: Sequence[Any] | None = None) -> Callable[[Any], dict[str, float]]:
+        """A `compute_metrics` function for a `Seq2SeqTrainer` with `predict_with_generate=True`.
+
+        Args:
+            tokenizer: The model's tokenizer.
+            sources: The source of each evaluation row, in order.
+        """
+
+        def decode(ids: Any) -> list[str]:
+            ids = ids[0] if isinstance(ids, tuple) else ids
+            if ids.ndim != 2:
+                raise ValueError("The Trainer gave logits, not generated text. Set `predict_with_generate=True`.")
+            return tokenizer.batch_decode([row[row >= 0] for row in ids], skip_special_tokens=True)
+
+        return lambda out: self.compute(predictions=decode(out.predictions), references=decode(out.label_ids), sources=sources)
+
+    def _compute(self, predictions: list[str], references: list[str], sources: list[str]) -> dict[str, float]:
+        if not predictions:
+            raise ValueError("There are no predictions to score.")
+        scorer = RougeScorer(_ROUGE_TYPES, tokenizer=_AlreadySplit())
+        tokens = (self._recall.tokenizer(pa.array(texts)).tolist() for texts in (references, predictions))
+        scores = list(map(scorer.score, *tokens))
+        result = {name: float(np.mean([score[name].fmeasure for score in scores])) for name in _ROUGE_TYPES}
+        if any(sources):
+            if not all(sources):
+                raise ValueError("Only some predictions came with a source. Pass `sources` every time, or never.")
+            recall = self._recall({"source": [text[1:] for text in sources], "prediction": predictions})["rouge_recall"]
+            result["unsupported"] = float(np.mean(recall < self.threshold))
+        if self._bertscore:
+            # bert-score fails on an empty text; such a pair counts as 0.
+            pairs = [pair for pair in zip(predictions, references) if all(map(str.strip, pair))]
+            total = float(self._bertscore.score(*map(list, zip(*pairs)))[2].sum()) if pairs else 0.0
+            result["bertscore"] = total / len(predictions)
+        return result
+
+
+class _AlreadySplit:
+    def tokenize(self, tokens: list[int]) -> list[int]:
+        return tokens
+
+
+def _bert_scorer(model: bool | str, layer: int | None) -> Any:
+    try:
+        from bert_score import BERTScorer
+    except ImportError:
+        raise ImportError("BERTScore needs an extra package: pip install bert-score") from None
+    try:
+        return BERTScorer(model_type=None if model is True else model, num_layers=layer, lang="en")
+    except KeyError:
+        raise ValueError(f"bert-score does not know which layer of {model!r} to use. Pass `bertscore_layer`.") from None

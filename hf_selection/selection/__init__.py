@@ -1,0 +1,1 @@
+"""Rules that read score columns and keep rows."""

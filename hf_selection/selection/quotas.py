@@ -1,0 +1,48 @@
+"""Taking an exact number of rows by priority, class by class."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import Dataset
+
+from hf_selection.core.rows import read_column
+from hf_selection.scores.base import check_share
+
+
+def classes_of(dataset: Dataset, label: str | None) -> np.ndarray:
+    """A class number for each row. Null is a class, and so is each distinct list of labels."""
+    if label is None:
+        return np.zeros(len(dataset), np.int64)
+    column = read_column(dataset, label)
+    if pa.types.is_nested(column.type):
+        column = pa.chunked_array([[repr(value) for value in column.to_pylist()]], pa.string())
+    elif pa.types.is_floating(column.type) and pc.any(pc.not_equal(pc.round(column), column)).as_py():
+        raise ValueError(f"Column {label!r} holds fractions, not classes. Leave out `label`, or bin the values first.")
+    return pc.index_in(column, value_set=pc.unique(column)).to_numpy().astype(np.int64)
+
+
+def take_best(priorities: list[np.ndarray], classes: np.ndarray, fraction: float, rng: np.random.Generator) -> np.ndarray:
+    """Mark `round(fraction * rows)` rows, in the classes' shares.
+
+    The lowest of the first priority go first, then of the next, then by chance. NaN goes last.
+    """
+    sizes = np.bincount(classes)
+    quotas = _quotas(sizes, round(check_share(fraction, "fraction") * len(classes)), rng)
+    order = np.lexsort([rng.random(len(classes)), *reversed(priorities), classes])
+    places = np.arange(len(classes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    keep = np.zeros(len(classes), bool)
+    keep[order] = places < np.repeat(quotas, sizes)
+    return keep
+
+
+def _quotas(sizes: np.ndarray, total: int, rng: np.random.Generator) -> np.ndarray:
+    """Each class's share of the total, by largest remainder."""
+    quotas, remainders = np.divmod(sizes * total, max(1, sizes.sum()))
+    quotas[np.lexsort([rng.random(len(sizes)), -remainders])[: total - quotas.sum()]] += 1
+    return quotas
+
+
+def class_medians(values: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """For each row, the median of the values in its class (the upper one, of an even number)."""
+    sizes = np.bincount(classes)
+    return values[np.lexsort([values, classes])][(np.cumsum(sizes) - sizes + sizes // 2)[classes]]

@@ -1,0 +1,1 @@
+"""From Arrow text columns to tokens."""

@@ -1,0 +1,101 @@
+"""Numbering 64-bit keys, and ragged arrays of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hf_selection.text import kernels
+from hf_selection.text.scripts import character_classes
+
+
+class Ragged(NamedTuple):
+    """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`."""
+
+    values: np.ndarray
+    offsets: np.ndarray
+
+    def sums(self, numbers: np.ndarray) -> np.ndarray:
+        """The sum over each row of `numbers`, which has an entry for every value."""
+        filled = np.flatnonzero(np.diff(self.offsets))
+        sums = np.zeros(len(self.offsets) - 1)
+        sums[filled] = np.add.reduceat(numbers, self.offsets[filled], dtype=np.float64)
+        return sums
+
+    def take(self, rows: np.ndarray) -> "Ragged":
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        offsets = offsets_of(lengths)
+        if np.all(lengths == 1):
+            return Ragged(self.values[starts], offsets)
+        return Ragged(self.values[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])], offsets)
+
+    def tolist(self) -> list[list[int]]:
+        values, offsets = self.values.tolist(), self.offsets.tolist()
+        return [values[start:end] for start, end in zip(offsets, offsets[1:])]
+
+
+def offsets_of(lengths: np.ndarray | list[int]) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
+    return offsets
+
+
+def with_room(array: np.ndarray, size: int) -> np.ndarray:
+    """The array if it holds `size` entries, else a zero-padded copy at least twice as long."""
+    if size <= len(array):
+        return array
+    larger = np.zeros(max(size, 2 * len(array)), array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+class Index:
+    """Numbers keys 0, 1, 2 ... in order of first appearance."""
+
+    def __init__(self, capacity: int = 1 << 14) -> None:
+        self._known = np.zeros(capacity, np.uint64)
+        self._slots = np.zeros(4 * capacity, np.int32)
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def keys(self) -> np.ndarray:
+        return self._known[: self._count]
+
+    def add(self, keys: np.ndarray) -> np.ndarray:
+        """The number of each key, new ones included."""
+        ids, done = np.empty(len(keys), np.int64), 0
+        while done < len(keys):
+            more, self._count = kernels.number_keys(keys[done:], ids[done:], *self._open_table(), True)
+            done += more
+        return ids
+
+    def add_words(self, data: np.ndarray, offsets: np.ndarray) -> tuple[Ragged, np.ndarray]:
+        """The numbers of the words in rows of UTF-8 text, and the (start, end) of each new word's first occurrence."""
+        # A word takes two bytes or more, with its separator, unless it ends its row.
+        ids = np.empty((offsets[-1] - offsets[0]) // 2 + len(offsets), np.int32)
+        scratch = np.empty(3 * (np.diff(offsets).max(initial=0) // 2 + 2), np.uint64)
+        rows, spans, done, before = np.zeros(len(offsets), np.int64), np.zeros(0, np.int64), 0, len(self)
+        while done < len(offsets) - 1:
+            table = self._open_table()
+            spans = with_room(spans, 2 * len(self._known))
+            text = data, offsets[done:], character_classes()
+            more, self._count = kernels.number_words(*text, scratch, *table, spans, ids, rows[done:])
+            done += more
+        return Ragged(ids[: rows[-1]], rows), spans[2 * before : 2 * len(self)].reshape(-1, 2)
+
+    def _open_table(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """The table as the kernels take it, with room for at least one more key."""
+        if len(self) == len(self._known):
+            larger = Index(2 * len(self))
+            larger.add(self.keys)
+            self._known, self._slots = larger._known, larger._slots
+        return self._slots, self._known, len(self)
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The number of each key, or -1. Several threads may call this at once."""
+        ids = np.empty(len(keys), np.int64)
+        kernels.number_keys(keys, ids, self._slots, self._known, len(self), False)
+        return ids

@@ -1,0 +1,121 @@
+"""The one tokenizer behind ROUGE recall, TF-IDF and the metric."""
+
+import threading
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets.fingerprint import Hasher
+
+from hf_selection.text import kernels, porter
+from hf_selection.text.arrays import as_text, buffers
+from hf_selection.text.index import Index, Ragged, offsets_of, with_room
+from hf_selection.text.scripts import analyze, check_language
+
+VERSION = 1  # raise it when any text gets other tokens: it is part of every cache key
+_MAX_REMEMBERED_WORDS = 1 << 22
+
+
+class Tokenizer:
+    """Splits an Arrow text column into tokens, each a 64-bit hash of its text and the same in every process.
+
+    A compiled loop finds the words. Only words that were never seen before are normalised and stemmed.
+    Several threads may share one tokenizer.
+    """
+
+    def __init__(self, *, stem: bool = True, language: str | None = None, custom: Any = None) -> None:
+        check_language(language)
+        if language and (custom is not None or not stem):
+            raise ValueError("`language` picks a stemmer, so it cannot go with `stem=False` or your own `tokenizer`.")
+        if custom is not None and not callable(getattr(custom, "tokenize", custom)):
+            raise TypeError("`tokenizer` must be a function from a text to its tokens, or have a `tokenize` method.")
+        self.stem, self.language, self.custom = stem, language, custom
+        self._lock = threading.Lock()
+        self._forget()
+
+    def __reduce__(self) -> tuple[Callable[..., "Tokenizer"], tuple[Any, ...]]:
+        return _restore, (self.stem, self.language, self.custom, VERSION)
+
+    def settings(self) -> dict[str, Any]:
+        if self.custom is not None:
+            return {"tokenizer": f"custom-{Hasher.hash(self.custom)}"}
+        return {"tokenizer": f"builtin-{VERSION}", "stem": self.stem, "language": self.language}
+
+    def __call__(self, column: pa.Array | pa.ChunkedArray) -> Ragged:
+        text = as_text(column)
+        if self.custom is not None:
+            return self._split_with_custom(text)
+        data, offsets = buffers(text)
+        distinct = Index()
+        (words, rows), spans = distinct.add_words(data, offsets)
+        tokens = self._tokens_of(distinct.keys, data, spans)
+        if len(tokens.values) == len(distinct):  # one token a word, as in every script with spaces but Korean
+            return Ragged(kernels.look_up(tokens.values, words), rows)
+        tokens = tokens.take(words)
+        return Ragged(tokens.values, tokens.offsets[rows])
+
+    def _forget(self) -> None:
+        self._words = Index()
+        self._tokens = Ragged(np.zeros(0, np.uint64), np.zeros(1, np.int64))
+
+    def _tokens_of(self, words: np.ndarray, data: np.ndarray, spans: np.ndarray) -> Ragged:
+        """The tokens of distinct words, at least one each, from memory where possible."""
+        with self._lock:
+            if len(self._words) > _MAX_REMEMBERED_WORDS:
+                self._forget()
+            ids = self._words.find(words)
+            new = np.flatnonzero(ids < 0)
+            if len(new):
+                self._remember(self._analyze(_cut(data, spans[new])))
+                ids[new] = self._words.add(words[new])
+            tokens = self._tokens
+        return tokens.take(ids)
+
+    def _remember(self, new: Ragged) -> None:
+        count = len(self._words)
+        start = self._tokens.offsets[count]
+        values = with_room(self._tokens.values, start + len(new.values))
+        offsets = with_room(self._tokens.offsets, count + len(new.offsets))
+        values[start : start + len(new.values)] = new.values
+        offsets[count : count + len(new.offsets)] = start + new.offsets
+        self._tokens = Ragged(values, offsets)
+
+    def _analyze(self, words: pa.Array) -> Ragged:
+        words = pc.ascii_lower(words)
+        plain = pc.string_is_ascii(words).to_numpy(zero_copy_only=False) & (self.language is None)
+        others = np.flatnonzero(~plain)
+        texts, owners = analyze(words.take(others).to_pylist(), self.stem, self.language)
+        texts = pa.concat_arrays([words.filter(plain), pa.array(texts, pa.large_string())])
+        hashes = _hashes(texts, stem=self.stem and self.language is None)
+        owners = np.concatenate([np.flatnonzero(plain), others[owners]])
+        return Ragged(hashes[np.argsort(owners, kind="stable")], offsets_of(np.bincount(owners)))
+
+    def _split_with_custom(self, text: pa.Array) -> Ragged:
+        split = getattr(self.custom, "tokenize", self.custom)
+        with self._lock:  # the user's tokenizer need not be safe in threads
+            rows = [[str(token) for token in split(row)] if row else [] for row in text.to_pylist()]
+        texts = pa.array(chain.from_iterable(rows), pa.large_string())
+        return Ragged(_hashes(texts, stem=False), offsets_of([len(row) for row in rows]))
+
+
+def _restore(stem: bool, language: str | None, custom: Any, _version: int) -> Tokenizer:
+    return Tokenizer(stem=stem, language=language, custom=custom)
+
+
+def _cut(data: np.ndarray, spans: np.ndarray) -> pa.Array:
+    """The (start, end) spans of the bytes, as strings."""
+    cut = Ragged(data, spans.ravel()).take(np.arange(0, spans.size, 2))
+    return pa.LargeStringArray.from_buffers(len(spans), pa.py_buffer(cut.offsets), pa.py_buffer(cut.values))
+
+
+def _hashes(texts: pa.Array, *, stem: bool) -> np.ndarray:
+    data, offsets = buffers(texts)
+    data, starts, ends = data.copy(), offsets[:-1].copy(), offsets[1:].copy()
+    if stem:
+        porter.stem_in_place(data, starts, ends)
+    hashes = np.empty(len(texts), np.uint64)
+    kernels.hash_spans(data, starts, ends, hashes)
+    return hashes
