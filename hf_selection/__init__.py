@@ -20,6 +20,9 @@ _HOMES = {
     "ResamplingCallback": "training.resampling",
     "find_threshold": "selection.threshold",
     "augment_with_generated": "generation.augment",
+    "compare": "comparison.compare",
+    "report": "publishing.report",
+    "push_to_hub": "publishing.hub",
 }
 __all__ = list(_HOMES)
 

@@ -11,7 +11,8 @@ from datasets.fingerprint import Hasher
 from datasets.table import InMemoryTable, concat_tables
 
 from hf_selection.core import recipe
-from hf_selection.core.rows import storage_positions
+from hf_selection.core.files import table_bytes
+from hf_selection.core.rows import Rows, storage_positions
 
 Data = TypeVar("Data", Dataset, DatasetDict)
 ROW_ID = "row_id"
@@ -46,7 +47,9 @@ def with_columns(dataset: Dataset, columns: dict[str, Any], *steps: recipe.Step)
     if dataset.data.num_rows and (others := [name for name in dataset.column_names if name not in columns]):
         data = concat_tables([dataset.data.select(others), InMemoryTable(table)], axis=1).select(list(info.features))
     else:
-        data = InMemoryTable(pa.table({name: (table if name in columns else dataset.data)[name] for name in info.features}))
+        data = InMemoryTable(
+            pa.table({name: (table if name in columns else dataset.data)[name] for name in info.features})
+        )
     result = Dataset(data, info=info, split=dataset.split, indices_table=dataset._indices, fingerprint=fingerprint)
     added = [name for name in columns if name not in dataset.column_names]
     formatted = dataset._format_columns and [*dataset._format_columns, *added]
@@ -64,7 +67,9 @@ def keep_rows(dataset: Dataset, keep: np.ndarray, *steps: recipe.Step) -> Datase
     if not len(dataset):
         dataset = dataset.select_columns(dataset.column_names)  # `select` would hand back the caller's own object
     fingerprint = Hasher.hash([dataset._fingerprint, xxhash.xxh3_128_hexdigest(np.packbits(keep)), steps])
-    result = dataset.select(np.flatnonzero(keep).tolist(), new_fingerprint=fingerprint)
+    result = dataset.select(
+        range(len(keep)) if keep.all() else np.flatnonzero(keep).tolist(), new_fingerprint=fingerprint
+    )
     recipe.record(result.info, *steps)
     return result
 
@@ -91,14 +96,26 @@ def on_train(data: Data, change: Callable[[Dataset], Dataset]) -> Data:
     def widened(split: Dataset) -> Dataset:
         missing = [field for field in added if field.name not in split.column_names]
         columns = {field.name: pa.nulls(len(split), field.type) for field in missing}
-        return with_columns(split, columns | (row_ids(split) if ROW_ID in columns else {}), *steps) if columns else split
+        return (
+            with_columns(split, columns | (row_ids(split) if ROW_ID in columns else {}), *steps) if columns else split
+        )
 
     return DatasetDict({name: after if name == "train" else widened(split) for name, split in data.items()})
 
 
 def digest(table: pa.Table) -> str:
-    """A hash of a table's content."""
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema.remove_metadata()) as writer:
-        writer.write_table(table.combine_chunks())
-    return xxhash.xxh3_128_hexdigest(sink.getvalue())
+    return xxhash.xxh3_128_hexdigest(table_bytes(table))
+
+
+def content_digest(dataset: Dataset) -> str:
+    """A hash of a dataset's rows. Its fingerprint is random after a `map` with a function that cannot be hashed."""
+    rows = Rows.of(dataset, dataset.column_names)
+    return Hasher.hash([digest(rows.take(piece)) for piece in rows.pieces(1 << 24, any_order=False)])
+
+
+def with_reasons(dataset: Dataset, reasons: np.ndarray) -> Dataset:
+    """The rows that have a reason to go, with that reason in a column."""
+    name = "reason"
+    while name in dataset.column_names:
+        name = f"removal_{name}"
+    return with_columns(keep_rows(dataset, reasons != ""), {name: pa.array(reasons[reasons != ""], pa.string())})

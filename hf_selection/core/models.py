@@ -18,7 +18,7 @@ from hf_selection.core.rows import Rows
 
 T = TypeVar("T")
 _BYTES_A_TOKEN = 5
-_NARROWEST_FOR_BF16 = 256  # below this width matrix products are not where the time goes, so bf16 only loses digits
+_NARROWEST_FOR_BF16 = 128  # below this width matrix products are not where the time goes, so bf16 only loses digits
 
 
 def default_device() -> torch.device:
@@ -71,7 +71,9 @@ def weights_digest(model: torch.nn.Module) -> str:
 
 def tokenizer_digest(tokenizer: Any) -> str:
     backend = getattr(tokenizer, "backend_tokenizer", None)
-    return xxhash.xxh3_128_hexdigest((backend.to_str() if backend else repr(sorted(tokenizer.get_vocab().items()))).encode())
+    return xxhash.xxh3_128_hexdigest(
+        (backend.to_str() if backend else repr(sorted(tokenizer.get_vocab().items()))).encode()
+    )
 
 
 def seed_device(device: torch.device, seed: int) -> None:
@@ -85,7 +87,10 @@ def seed_device(device: torch.device, seed: int) -> None:
 def resolve_revision(model: str, revision: str | None) -> str:
     """The commit that a Hub model stands at, or a hash of the files of a model folder."""
     if not Path(model).is_dir():
-        return Path(cached_file(model, "config.json", revision=revision)).parent.name
+        try:
+            return Path(cached_file(model, "config.json", revision=revision)).parent.name
+        except (OSError, ValueError) as error:
+            raise OSError(f"Could not load the model {model!r}. Give a Hub id or a model folder.\n{error}") from error
     digest = xxhash.xxh3_64()
     for file in sorted(path for path in Path(model).iterdir() if path.is_file()):
         with file.open("rb") as stream:
@@ -126,7 +131,9 @@ class Batcher:
     def __init__(self, budget: int) -> None:
         self.budget = budget
 
-    def run(self, function: Callable[[list[int]], Sequence[T]], costs: Sequence[int], *, alike: bool = False) -> list[T]:
+    def run(
+        self, function: Callable[[list[int]], Sequence[T]], costs: Sequence[int], *, alike: bool = False
+    ) -> list[T]:
         """The results in row order. `function` takes row numbers; with `alike`, only ones of equal cost together."""
         pending = sorted(range(len(costs)), key=lambda row: -costs[row])
         results: dict[int, T] = {}
@@ -141,7 +148,9 @@ class Batcher:
                 pending = pending[len(batch) :]
                 continue
             except RuntimeError as error:
-                if len(batch) == 1 or not (isinstance(error, torch.OutOfMemoryError) or should_reduce_batch_size(error)):
+                if len(batch) == 1 or not (
+                    isinstance(error, torch.OutOfMemoryError) or should_reduce_batch_size(error)
+                ):
                     raise
             self.budget = len(batch) // 2 * widest
             clear_device_cache(garbage_collection=True)  # outside the handler, whose traceback holds the tensors

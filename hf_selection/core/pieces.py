@@ -1,8 +1,6 @@
 """Running one function over all rows, piece by piece: across threads and processes, with finished pieces saved."""
 
 import heapq
-import os
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,15 +15,12 @@ from datasets.utils import tqdm
 
 from hf_selection.core import processes
 from hf_selection.core.columns import digest
+from hf_selection.core.files import cache_folder, load_table, table_bytes, write_whole
 from hf_selection.core.rows import Rows, inverse
 
 T = TypeVar("T")
 R = TypeVar("R")
 Work = Callable[[pa.Table], pa.Table]
-
-
-def cache_folder() -> Path:
-    return Path(datasets.config.HF_DATASETS_CACHE) / "hf_selection"
 
 
 def run_pieces(
@@ -61,7 +56,7 @@ def run_pieces(
     def run(number: int) -> pa.Table:
         result = work(rows.take(pieces[number]))
         if files:
-            save_table(result, files[number])
+            write_whole(files[number], table_bytes(result))
         return result
 
     total = sum(len(pieces[number]) for number in mine)
@@ -99,16 +94,3 @@ def in_threads(run: Callable[[T], R], tasks: list[T], threads: int) -> Iterator[
         return
     with ThreadPoolExecutor(threads) as pool:
         yield from pool.map(run, tasks)
-
-
-def save_table(table: pa.Table, file: Path) -> None:
-    """Write the file whole or not at all, so that neither a kill nor another process can leave half of one."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-        with pa.ipc.new_stream(draft := os.path.join(folder, file.name), table.schema) as writer:
-            writer.write_table(table)
-        os.replace(draft, file)
-
-
-def load_table(file: Path) -> pa.Table:
-    return pa.ipc.open_stream(file.read_bytes()).read_all()

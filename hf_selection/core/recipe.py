@@ -6,6 +6,8 @@ holding JSON, after whatever the user wrote there.
 
 import json
 import re
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,11 @@ Step = dict[str, Any]
 def step(call: str, settings: dict[str, Any], *, columns: list[str] | None = None, **facts: Any) -> Step:
     """A step: the public name called, its arguments, the columns it made, and anything else worth knowing later."""
     return {"call": call, "settings": settings, "columns": columns or [], "version": __version__, **facts}
+
+
+def count_reasons(reasons: Iterable[str]) -> dict[str, int]:
+    """How many rows went for each reason, the commonest first. A row that stayed has the reason ""."""
+    return {reason: count for reason, count in Counter(reasons).most_common() if reason}
 
 
 def steps_of(dataset: Dataset | IterableDataset) -> list[Step]:

@@ -40,12 +40,13 @@ def read_numbers(dataset: Dataset, name: str) -> np.ndarray:
 
 def as_numbers(column: pa.ChunkedArray, name: str) -> np.ndarray:
     """A numeric or boolean column as floats, with NaN for null. float32 stays, so that its 0.7 is at least 0.7."""
-    if not any(test(column.type) for test in _NUMERIC):
+    if not is_number(column.type):
         raise ValueError(f"Column {name!r} holds {column.type}, not numbers. Name a score column.")
     return column.cast(pa.float32() if column.type == pa.float32() else pa.float64(), safe=False).to_numpy().copy()
 
 
-_NUMERIC = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_null)
+def is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or kind in (pa.bool_(), pa.null())
 
 
 def batch_table(batch: Any, names: Sequence[str]) -> pa.Table:

@@ -1,6 +1,5 @@
 """`augment_with_generated`: replace the targets that their sources do not support (Glazkova's step 4)."""
 
-import copy
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -12,14 +11,13 @@ from hf_selection.core import recipe
 from hf_selection.core.columns import Data, keep_rows, on_train, refuse_overwrite, row_ids, with_columns
 from hf_selection.core.rows import Rows, read_column, require_text
 from hf_selection.generation.consensus import choose
-from hf_selection.generation.generator import Generator
+from hf_selection.generation.generator import Generator, search_options
 from hf_selection.scores.recorded import PairScorer, scorer_behind
 from hf_selection.scores.score import score
-from hf_selection.selection.support import Support, ThresholdOption, check_threshold
-from hf_selection.text.arrays import as_text, has_text, is_list
+from hf_selection.selection.support import STILL_UNSUPPORTED, Support, ThresholdOption, check_threshold
+from hf_selection.text.arrays import has_text, is_list
 from hf_selection.text.tokenizer import Tokenizer
 
-STILL_UNSUPPORTED = "still unsupported after regeneration"
 _JUDGED_AT_ONCE = 1 << 26  # bytes of sources, each counted once for each of its candidates
 
 
@@ -33,7 +31,7 @@ def augment_with_generated(
     threshold: ThresholdOption = None,
     by: "str | PairScorer" = "rouge_recall",
     on_unsupported: Literal["keep", "drop", "replace"] = "keep",
-    candidates: int = 1,
+    candidates: int = 5,
     prompt: str | None = None,
     max_length: int = 256,
     dtype: str = "auto",
@@ -79,10 +77,12 @@ def augment_with_generated(
         has_source, _, supported = support.judge(split)
         weak = np.flatnonzero(has_source & ~supported)
 
-        options = _search(candidates, generate_kwargs)
-        options.setdefault("max_new_tokens", _room_for(Rows.of(split, [target]), tokenizer))
-        generator = Generator(model, tokenizer, prompt=prompt, max_length=max_length, dtype=dtype, seed=seed, options=options)
-        new, passed = _best_candidates(generator, Rows.of(split, [source]).subset(weak), support, candidates)
+        options = search_options(candidates, generate_kwargs, Rows.of(split, [target]), tokenizer)
+        each = options["num_return_sequences"]
+        generator = Generator(
+            model, tokenizer, prompt=prompt, max_length=max_length, dtype=dtype, seed=seed, options=options
+        )
+        new, passed = _best_candidates(generator, Rows.of(split, [source]).subset(weak), support, each)
         taken = passed | (on_unsupported == "replace")
         columns = _replaced(split, weak[taken], new.filter(taken), scorer)
 
@@ -94,7 +94,7 @@ def augment_with_generated(
             removed = {f"no {source}": int((~has_source).sum()), STILL_UNSUPPORTED: int((~passed).sum())}
         del options["num_return_sequences"]
         settings = {"source": source, "target": target, "threshold": support.threshold, "by": support.column}
-        settings |= {"on_unsupported": on_unsupported, "candidates": candidates, **generator.settings(), **options}
+        settings |= {"on_unsupported": on_unsupported, "candidates": each, **generator.settings(), **options}
         made = ["generated", f"original_{target}"]
         facts = {"removed": removed, "mismatched": support.mismatched, **generator.identity()}
         result = with_columns(split, columns, recipe.step("augment_with_generated", settings, columns=made, **facts))
@@ -108,28 +108,25 @@ def _scored(dataset: Dataset, by: "str | PairScorer", pair: tuple[str, str]) -> 
     if tuple(scorer.inputs) != pair:
         raise ValueError(f"The scorer reads {scorer.inputs}, but the source and the target are {list(pair)}.")
     column, made = scorer.outputs.names[0], recipe.maker_of(dataset, scorer.outputs.names[0])
-    outdated = not isinstance(by, str) and made is not None and made["settings"] != scorer.settings()
+    outdated = (
+        not isinstance(by, str) and made is not None and _unfitted(made["settings"]) != _unfitted(scorer.settings())
+    )
     return score(dataset, scorer) if outdated or column not in dataset.column_names else dataset, scorer
 
 
-def _search(candidates: int, given: dict[str, Any]) -> dict[str, Any]:
-    beams = 1 if given.get("do_sample") else max(5, candidates)
-    return {"num_beams": beams, "do_sample": False, **given, "num_return_sequences": candidates}
+def _unfitted(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name != "fitted_on"}
 
 
-def _room_for(targets: Rows, tokenizer: Any) -> int:
-    """New tokens enough for all but the very longest of these targets."""
-    longest = np.argsort(targets.sizes, kind="stable")[: int(len(targets) * 0.99) + 1][-32:]
-    texts = as_text(targets.take(longest).column(0)).to_pylist() or [""]
-    lengths = map(len, copy.deepcopy(tokenizer)(texts, verbose=False)["input_ids"])
-    return int(np.clip(max(lengths) * 1.25, 32, 512))
-
-
-def _best_candidates(generator: Callable[[Rows], list[list[str]]], sources: Rows, support: Support, each: int) -> tuple[pa.Table, np.ndarray]:
+def _best_candidates(
+    generator: Callable[[Rows], list[list[str]]], sources: Rows, support: Support, each: int
+) -> tuple[pa.Table, np.ndarray]:
     """Each row's new target with its scores, and whether it passes."""
     scorer = support.scorer
     if not len(sources):
-        return scorer.outputs.empty_table().append_column(scorer.target, pa.array([], pa.large_string())), np.zeros(0, bool)
+        return scorer.outputs.empty_table().append_column(scorer.target, pa.array([], pa.large_string())), np.zeros(
+            0, bool
+        )
     candidates = generator(sources)
     chosen, passed = [], []
     for piece in sources.pieces(_JUDGED_AT_ONCE // each, any_order=False):
@@ -158,7 +155,9 @@ def _replaced(dataset: Dataset, rows: np.ndarray, new: pa.Table, scorer: PairSco
             values[name] = pa.chunked_array([pa.nulls(len(rows))])
     originals = read_column(dataset, target)
     if is_list(originals.type):
-        values[target] = pa.chunked_array([pa.array([[text] for text in new[target].to_pylist()], pa.list_(pa.string()))])
+        values[target] = pa.chunked_array(
+            [pa.array([[text] for text in new[target].to_pylist()], pa.list_(pa.string()))]
+        )
     values["generated"] = pa.chunked_array([np.ones(len(rows), bool)])
 
     places = np.arange(len(dataset))
@@ -166,9 +165,15 @@ def _replaced(dataset: Dataset, rows: np.ndarray, new: pa.Table, scorer: PairSco
     columns = {}
     for name, changes in values.items():
         if name in dataset.column_names or name == "generated":
-            old = read_column(dataset, name) if name in dataset.column_names else pa.chunked_array([np.zeros(len(dataset), bool)])
+            old = (
+                read_column(dataset, name)
+                if name in dataset.column_names
+                else pa.chunked_array([np.zeros(len(dataset), bool)])
+            )
             old = old.cast(pa.string()) if pa.types.is_null(old.type) else old
-            columns[name] = Rows(pa.table({name: pa.chunked_array([*old.chunks, *changes.cast(old.type).chunks], old.type)})).take(places)[0]
+            columns[name] = Rows(
+                pa.table({name: pa.chunked_array([*old.chunks, *changes.cast(old.type).chunks], old.type)})
+            ).take(places)[0]
     if f"original_{target}" not in dataset.column_names:
         columns[f"original_{target}"] = originals
     return columns | row_ids(dataset)

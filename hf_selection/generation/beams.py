@@ -19,10 +19,15 @@ def share_cross_attention(model: Any, beams: int) -> None:
     base = model.get_base_model() if hasattr(model, "get_base_model") else model
     if beams == 1 or base.config.model_type not in FOLDABLE or not base.config.is_encoder_decoder:
         return
-    if base.generation_config.cache_implementation not in (None, "dynamic") or base.generation_config.use_cache is False:
+    if (
+        base.generation_config.cache_implementation not in (None, "dynamic")
+        or base.generation_config.use_cache is False
+    ):
         return
 
-    def fold(_: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def fold(
+        _: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         args, kwargs = list(args), dict(kwargs)  # type: ignore[assignment]
         holder, key = (args, 0) if args else (kwargs, "hidden_states")
         queries = holder[key]  # type: ignore[index]

@@ -9,7 +9,9 @@ import transformers
 from datasets import Dataset
 
 from hf_selection.core import models
+from hf_selection.core.columns import keep_rows
 from hf_selection.core.rows import Rows
+from hf_selection.generation.generator import Generator, search_options
 from hf_selection.generation.prompts import PROMPT_SETTING, Prompter
 from hf_selection.selection.support import rows_with_text
 from hf_selection.training import runs
@@ -30,11 +32,20 @@ class Finetuning:
     max_length: int = 256
     prompt: str | None = None
 
-    def folder_for(self, train: Dataset, validation: Dataset | None, seed: int, max_steps: int = -1) -> Path:
-        settings = asdict(self), seed, max_steps, models.resolve_revision(self.model, None)
+    def folder_for(self, train: Dataset, validation: Dataset | None, seed: int) -> Path:
+        settings = asdict(self), seed, models.resolve_revision(self.model, None)
         return runs.run_folder(settings, *(self._pairs(split) for split in (train, validation) if split is not None))
 
-    def run(self, train: Dataset, validation: Dataset | None, folder: Path, seed: int = 0, max_steps: int = -1) -> Any:
+    def run(
+        self,
+        train: Dataset,
+        validation: Dataset | None,
+        folder: Path,
+        seed: int = 0,
+        max_steps: int = -1,
+        *,
+        resume: bool = True,
+    ) -> Any:
         """Train from the last checkpoint in `folder`. The Trainer then holds the epoch with the best validation loss."""
         config = runs.load_config(self.model)
         tokenizer = transformers.AutoTokenizer.from_pretrained(self.model, trust_remote_code=False)
@@ -43,7 +54,7 @@ class Finetuning:
         kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
         transformers.set_seed(seed)
         model = kind.from_pretrained(self.model, config=config, dtype=torch.float32, trust_remote_code=False)
-        checks = runs.RowsDataset(self._pairs(validation)) if validation is not None else None
+        checks = self._pairs(validation) if validation is not None else None
         arguments = transformers.Seq2SeqTrainingArguments(
             output_dir=str(folder),
             num_train_epochs=self.epochs,
@@ -53,7 +64,7 @@ class Finetuning:
             learning_rate=self.learning_rate,
             seed=seed,
             eval_strategy="epoch" if checks else "no",
-            save_strategy="epoch",
+            save_strategy="epoch" if resume or checks else "no",
             save_total_limit=1,
             load_best_model_at_end=bool(checks),
             prediction_loss_only=True,
@@ -63,16 +74,31 @@ class Finetuning:
             model,
             arguments,
             data_collator=collator,
-            train_dataset=runs.RowsDataset(self._pairs(train)),
+            train_dataset=self._pairs(train),
             eval_dataset=checks or None,
             processing_class=tokenizer,
         )
-        runs.train(trainer, resume=True)
+        runs.train(trainer, resume=resume)
         return trainer
 
-    def _pairs(self, split: Dataset) -> Rows:
+    def predict(self, trainer: Any, pairs: Rows) -> list[str]:
+        """The trained model's best beam for each source."""
+        sources, targets = (Rows(pairs.table.select([name]), pairs.positions) for name in (self.source, self.target))
+        options = search_options(1, {}, targets, trainer.processing_class)
+        generator = Generator(
+            trainer.model,
+            trainer.processing_class,
+            prompt=None,
+            max_length=self.max_length,
+            dtype="auto",
+            seed=0,
+            options=options,
+        )
+        return [best for (best,) in generator(sources)]
+
+    def _pairs(self, split: Dataset) -> Dataset:
         complete = rows_with_text(split, self.source) & rows_with_text(split, self.target)
-        return Rows.of(split, [self.source, self.target]).subset(complete.nonzero()[0])
+        return keep_rows(runs.for_collator(split, [self.source, self.target]), complete)
 
 
 class _Collator:
@@ -82,10 +108,12 @@ class _Collator:
         self.prompter = Prompter(tokenizer, config, settings.prompt, settings.max_length, self.longest_target)
 
     def __call__(self, rows: list[dict[str, str]]) -> dict[str, torch.Tensor]:
-        inputs = self.prompter([row[self.settings.source] for row in rows])
-        targets = [row[self.settings.target] for row in rows]
+        inputs = self.prompter(runs.texts(rows, self.settings.source))
+        targets = runs.texts(rows, self.settings.target)
         if self.prompter.continues:
-            written = self.tokenizer([" " + text for text in targets], add_special_tokens=False, verbose=False).input_ids
+            written = self.tokenizer(
+                [" " + text for text in targets], add_special_tokens=False, verbose=False
+            ).input_ids
             written = [[*ids[: self.longest_target - 1], self.tokenizer.eos_token_id] for ids in written]
             labels = [[_IGNORED_LABEL] * len(prompt) + ids for prompt, ids in zip(inputs, written)]
             inputs = [prompt + ids for prompt, ids in zip(inputs, written)]

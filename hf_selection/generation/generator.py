@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 import xxhash
@@ -34,7 +35,9 @@ class Generator:
     ) -> None:
         self.model, self.tokenizer, self.seed = models.working_copy(model, dtype), copy.deepcopy(tokenizer), seed
         if not (hasattr(self.model, "generate") and self.model.can_generate()):
-            raise TypeError(f"{type(self.model).__name__} cannot generate. Load it with AutoModelForSeq2SeqLM or AutoModelForCausalLM.")
+            raise TypeError(
+                f"{type(self.model).__name__} cannot generate. Load it with AutoModelForSeq2SeqLM or AutoModelForCausalLM."
+            )
         self.options, self._weights = options, models.weights_digest(model)
         self.prompter = Prompter(self.tokenizer, self.model.config, prompt, max_length, options["max_new_tokens"])
         config = self.model.generation_config
@@ -50,7 +53,12 @@ class Generator:
 
     def settings(self) -> dict[str, Any]:
         dtype = str(self.model.dtype).removeprefix("torch.")
-        return {"prompt": self.prompter.prompt, "max_length": self.prompter.max_length, "dtype": dtype, "seed": self.seed}
+        return {
+            "prompt": self.prompter.prompt,
+            "max_length": self.prompter.max_length,
+            "dtype": dtype,
+            "seed": self.seed,
+        }
 
     def identity(self) -> dict[str, str]:
         name = recipe.public_name(self.model.config.name_or_path) or type(self.model).__name__
@@ -62,7 +70,14 @@ class Generator:
         tokens = self._batcher.budget * (1 if self.model.device.type == "cpu" else 4) * 4 // 5
         pieces = models.pieces_by_length(sources, tokens, self.prompter.max_length, overhead)
         configs = self.model.config.to_json_string(), self.model.generation_config.to_json_string(use_diff=False)
-        save_as = _VERSION, self._weights, self.settings(), configs, self._others, models.tokenizer_digest(self.tokenizer)
+        save_as = (
+            _VERSION,
+            self._weights,
+            self.settings(),
+            configs,
+            self._others,
+            models.tokenizer_digest(self.tokenizer),
+        )
         return run_pieces(self._piece, sources, pieces, shared=True, save_as=save_as, label="Generating")[0].to_pylist()
 
     def _piece(self, table: pa.Table) -> pa.Table:
@@ -88,3 +103,19 @@ class Generator:
             texts = [text.partition("\n")[0].strip() for text in texts]
         each = len(texts) // len(inputs)
         return [texts[start : start + each] for start in range(0, len(texts), each)]
+
+
+def search_options(candidates: int, given: dict[str, Any], targets: Rows, tokenizer: Any) -> dict[str, Any]:
+    """The arguments for `generate`: Glazkova's five beams, and room for all but the very longest of these targets."""
+    longest = np.argsort(targets.sizes, kind="stable")[: int(len(targets) * 0.99) + 1][-32:]
+    texts = as_text(targets.take(longest).column(0)).to_pylist() or [""]
+    length = max(map(len, copy.deepcopy(tokenizer)(texts, verbose=False)["input_ids"]))
+    defaults = {
+        "num_beams": 1 if given.get("do_sample") else max(5, candidates),
+        "do_sample": False,
+        "max_new_tokens": int(np.clip(length * 1.25, 32, 512)),
+    }
+    options = defaults | given | {"num_return_sequences": candidates}
+    if not options["do_sample"]:
+        options["num_return_sequences"] = min(candidates, options["num_beams"])
+    return options

@@ -25,14 +25,18 @@ class Prompter:
         self.tokenizer, self.prompt = tokenizer, prompt or default_prompt(config)
         self.continues = not config.is_encoder_decoder
         if self.prompt.count(_SLOT) != 1:
-            raise ValueError(f"The prompt must hold {_SLOT} once, as in 'summarize: {_SLOT}', but it is {self.prompt!r}.")
+            raise ValueError(
+                f"The prompt must hold {_SLOT} once, as in 'summarize: {_SLOT}', but it is {self.prompt!r}."
+            )
         if getattr(config, "max_position_embeddings", None):
             max_length = min(max_length, longest_input(tokenizer, config) - reserve * self.continues)
         self.max_length = max_length
         one, other = self._tokenize(["a", "1"])
         self._tail = len(os.path.commonprefix([one[::-1], other[::-1]]))
         if len(one) > max_length:
-            raise ValueError(f"Only {max_length} tokens of input fit, too few for the prompt. Shorten it, or allow more.")
+            raise ValueError(
+                f"Only {max_length} tokens of input fit, too few for the prompt. Shorten it, or allow more."
+            )
 
     def __call__(self, sources: list[str]) -> list[list[int]]:
         rows = self._tokenize([source[: self.max_length * _MOST_CHARACTERS_A_TOKEN] for source in sources])

@@ -67,7 +67,9 @@ class Covariance(Scorer):
     def run(self, rows: Rows, *, shared: bool) -> pa.Table:
         pieces = np.split(np.arange(len(rows)), range(self.stream_batch_size, len(rows), self.stream_batch_size))
         save_as = self.step() if shared and self.encoder else None
-        return run_pieces(self.compute, rows, pieces, shared=shared, save_as=save_as, label="Covariance" if shared else None)
+        return run_pieces(
+            self.compute, rows, pieces, shared=shared, save_as=save_as, label="Covariance" if shared else None
+        )
 
     def compute(self, table: pa.Table) -> pa.Table:
         if self.model is None:

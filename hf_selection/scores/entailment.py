@@ -58,13 +58,17 @@ class Entailment(Scorer):
         tokenizer, longest = self.model.tokenizer, self.model.longest
         sources, targets = as_text(table[self.source]), as_text(table[self.target])
         room = longest - tokenizer.num_special_tokens_to_add(pair=True)
-        fits = [len(ids) < room for ids in tokenizer(targets.to_pylist(), add_special_tokens=False, verbose=False).input_ids]
+        fits = [
+            len(ids) < room for ids in tokenizer(targets.to_pylist(), add_special_tokens=False, verbose=False).input_ids
+        ]
         usable = has_text(sources) & has_text(targets) & fits
         probability, entailed = np.zeros(len(table)), np.zeros(len(table), bool)
         if usable.any():
             pairs = sources.filter(usable).to_pylist(), targets.filter(usable).to_pylist()
             encoded = tokenizer(*pairs, truncation="only_first", max_length=longest, return_attention_mask=True)
-            classes = self.model.run(AutoModelForSequenceClassification, encoded, lambda out, _: out.logits.float().softmax(-1))
+            classes = self.model.run(
+                AutoModelForSequenceClassification, encoded, lambda out, _: out.logits.float().softmax(-1)
+            )
             probability[usable], entailed[usable] = classes[:, self.label], classes.argmax(1) == self.label
         return pa.table([probability, entailed], schema=self.outputs)
 

@@ -1,17 +1,18 @@
 """`TitleQuality`: ROUGE and the share of unsupported outputs, in any script, with nothing to download."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import evaluate
 import numpy as np
 import pyarrow as pa
-from datasets import Features, Value
+from datasets import Dataset, Features, Value
 from rouge_score.rouge_scorer import RougeScorer
 
+from hf_selection.core.rows import read_column
 from hf_selection.scores.base import check_share
 from hf_selection.scores.rouge import DEFAULT_THRESHOLD, RougeRecall
-from hf_selection.text.arrays import as_text
+from hf_selection.text.arrays import as_text, has_text
 
 _ROUGE_TYPES = ["rouge1", "rouge2", "rougeL"]
 
@@ -64,7 +65,9 @@ class TitleQuality(evaluate.Metric):
         if predictions is None or references is None:
             raise ValueError("Pass both `predictions` and `references`.")
         given = {"predictions": predictions, "references": references, "sources": sources}
-        texts = {name: as_text(pa.array(list(values))).to_pylist() for name, values in given.items() if values is not None}
+        texts = {
+            name: as_text(pa.array(list(values))).to_pylist() for name, values in given.items() if values is not None
+        }
         if len({len(values) for values in texts.values()}) > 1:
             raise ValueError("Unequal counts: " + ", ".join(f"{len(values)} {name}" for name, values in texts.items()))
         # evaluate takes no missing input, so a mark in front tells an empty source from none.
@@ -75,13 +78,18 @@ class TitleQuality(evaluate.Metric):
         """Add one text for a later `compute`."""
         self.add_batch(predictions=[prediction], references=[reference], sources=None if source is None else [source])
 
-    def for_trainer(self, tokenizer: Any, sources: Sequence[Any] | None = None) -> Callable[[Any], dict[str, float]]:
+    def for_trainer(
+        self, tokenizer: Any, dataset: Dataset | None = None, *, source: str = "abstract", target: str = "title"
+    ) -> Callable[[Any], dict[str, float]]:
         """A `compute_metrics` function for a `Seq2SeqTrainer` with `predict_with_generate=True`.
 
         Args:
             tokenizer: The model's tokenizer.
-            sources: The source of each evaluation row, in order.
+            dataset: The evaluation rows with their `source` and `target` columns, for the share of unsupported outputs.
         """
+        sources, targets = (
+            None if dataset is None else as_text(read_column(dataset, name)).to_pylist() for name in (source, target)
+        )
 
         def decode(ids: Any) -> list[str]:
             ids = ids[0] if isinstance(ids, tuple) else ids
@@ -89,7 +97,23 @@ class TitleQuality(evaluate.Metric):
                 raise ValueError("The Trainer gave logits, not generated text. Set `predict_with_generate=True`.")
             return tokenizer.batch_decode([row[row >= 0] for row in ids], skip_special_tokens=True)
 
-        return lambda out: self.compute(predictions=decode(out.predictions), references=decode(out.label_ids), sources=sources)
+        def compute_metrics(output: Any) -> dict[str, float]:
+            references = decode(output.label_ids)
+            if targets is not None and not self._are_labels_of(targets, references):
+                raise ValueError(
+                    "The Trainer evaluated other rows than the metric's, or in another order, as `group_by_length` makes it do. "
+                    "Give both the same rows, or leave out `dataset`."
+                )
+            return self.compute(predictions=decode(output.predictions), references=references, sources=sources)
+
+        return compute_metrics
+
+    def _are_labels_of(self, targets: list[str], labels: list[str]) -> bool:
+        """Labels were cut short and lost unknown characters, but most of what is left is in their own targets."""
+        if len(targets) != len(labels):
+            return False
+        recall = self._recall({"source": targets, "prediction": labels})["rouge_recall"][has_text(pa.array(labels))]
+        return not len(recall) or recall.mean() > 0.6
 
     def _compute(self, predictions: list[str], references: list[str], sources: list[str]) -> dict[str, float]:
         if not predictions:

@@ -27,9 +27,13 @@ def scorer_behind(dataset: Dataset, column: str, pair: tuple[str, str] | None = 
         from hf_selection.scores.entailment import Entailment
 
         try:
-            return Entailment(*made["inputs"], **{k: settings[k] for k in ("model", "revision", "dtype") if k in settings})
+            return Entailment(
+                *made["inputs"], **{k: settings[k] for k in ("model", "revision", "dtype") if k in settings}
+            )
         except OSError as error:  # the recipe holds no local paths
             raise ValueError(f"Could not load the model behind {column!r}. Pass the scorer itself as `by`.") from error
     if settings.get("tokenizer", "").startswith("custom"):
         raise ValueError(f"Column {column!r} was made with your own tokenizer. Pass the scorer itself as `by`.")
-    return RougeRecall(*made["inputs"], column=column, **{k: settings[k] for k in ("stem", "language", "idf") if k in settings})
+    return RougeRecall(
+        *made["inputs"], column=column, **{k: settings[k] for k in ("stem", "language", "idf") if k in settings}
+    )

@@ -11,7 +11,7 @@ from datasets.fingerprint import Hasher
 
 from hf_selection.core import processes, recipe
 from hf_selection.core.columns import ROW_ID, refuse_overwrite, row_ids, with_columns
-from hf_selection.core.pieces import load_table, save_table
+from hf_selection.core.files import load_table, table_bytes, write_whole
 from hf_selection.core.rows import Rows, require_columns
 from hf_selection.scores.base import Scorer
 
@@ -42,7 +42,10 @@ def score(dataset: AnyData, *scorers: Scorer) -> AnyData:
     splits = dataset if isinstance(dataset, DatasetDict | IterableDatasetDict) else {"": dataset}
     for split in splits.values():
         _check(split, scorers, names)
-    scored = {name: (_score_rows if isinstance(split, Dataset) else _score_stream)(split, scorers) for name, split in splits.items()}
+    scored = {
+        name: (_score_rows if isinstance(split, Dataset) else _score_stream)(split, scorers)
+        for name, split in splits.items()
+    }
     return type(dataset)(scored) if splits is dataset else scored[""]
 
 
@@ -67,12 +70,14 @@ def _cached_columns(dataset: Dataset, scorer: Scorer) -> tuple[pa.Table, recipe.
     step, file = scorer.step(), None
     if dataset.cache_files and datasets.is_caching_enabled():
         # Named as `map` names its own, so that `cleanup_cache_files` removes it too.
-        file = Path(dataset.cache_files[0]["filename"]).with_name(f"cache-{Hasher.hash([dataset._fingerprint, step])}.arrow")
+        file = Path(dataset.cache_files[0]["filename"]).with_name(
+            f"cache-{Hasher.hash([dataset._fingerprint, step])}.arrow"
+        )
     table = processes.on_main(lambda: load_table(file) if file and file.exists() else None)
     if table is None:
         table = scorer.fitted(dataset).columns_for(Rows.of(dataset, scorer.inputs), shared=True)
         if file and processes.is_main() and os.access(file.parent, os.W_OK):
-            save_table(table, file)
+            write_whole(file, table_bytes(table))
     return table, step
 
 
@@ -81,7 +86,9 @@ def _score_stream(stream: IterableDataset, scorers: tuple[Scorer, ...]) -> Itera
     stream = stream.with_format(None)
     for scorer in scorers:
         features = stream.features and Features({**stream.features, **Features.from_arrow_schema(scorer.outputs)})
-        function = _StreamScorer(scorer.fitted(stream), [name for name in scorer.outputs.names if not recipe.maker_of(stream, name)])
+        function = _StreamScorer(
+            scorer.fitted(stream), [name for name in scorer.outputs.names if not recipe.maker_of(stream, name)]
+        )
         stream = stream.map(function, batched=True, batch_size=scorer.stream_batch_size, features=features)
         recipe.record(stream.info, scorer.step())
     return stream.with_format(formatting)

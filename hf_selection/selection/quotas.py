@@ -21,7 +21,9 @@ def classes_of(dataset: Dataset, label: str | None) -> np.ndarray:
     return pc.index_in(column, value_set=pc.unique(column)).to_numpy().astype(np.int64)
 
 
-def take_best(priorities: list[np.ndarray], classes: np.ndarray, fraction: float, rng: np.random.Generator) -> np.ndarray:
+def take_best(
+    priorities: list[np.ndarray], classes: np.ndarray, fraction: float, rng: np.random.Generator
+) -> np.ndarray:
     """Mark `round(fraction * rows)` rows, in the classes' shares.
 
     The lowest of the first priority go first, then of the next, then by chance. NaN goes last.

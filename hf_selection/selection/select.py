@@ -71,7 +71,7 @@ def select(
     sign = -1 if keep == "highest" else 1
 
     def cut(split: Dataset) -> Dataset:
-        priority = np.zeros(len(split)) if by is None else sign * _scores(split, by)
+        priority = np.zeros(len(split)) if by is None else sign * scores_of(split, by)
         facts: dict[str, Any] = {}
         if threshold is not None:
             value = threshold
@@ -90,7 +90,7 @@ def select(
     return on_train(dataset, cut)
 
 
-def _scores(dataset: Dataset, by: str) -> np.ndarray:
+def scores_of(dataset: Dataset, by: str) -> np.ndarray:
     scores = read_numbers(dataset, by)
     if by == "forgetting_events" and "learned" in dataset.column_names:
         scores[read_numbers(dataset, "learned") == 0] = np.inf

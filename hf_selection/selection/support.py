@@ -14,6 +14,7 @@ from hf_selection.selection.threshold import find_threshold
 from hf_selection.text.arrays import has_text
 
 ThresholdOption = float | Literal["auto"] | None
+STILL_UNSUPPORTED = "still unsupported after regeneration"
 
 
 def check_threshold(threshold: ThresholdOption) -> None:

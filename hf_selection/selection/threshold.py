@@ -34,7 +34,9 @@ def find_threshold(dataset: Dataset | DatasetDict, scorer: PairScorer, *, seed: 
     scorer.check(pairs.schema)
     pairs = pairs.filter(has_text(pairs[scorer.source]) & has_text(pairs[scorer.target]))
     if len(pairs) < _FEWEST_PAIRS:
-        raise ValueError(f"'auto' needs {_FEWEST_PAIRS} complete pairs, and there are {len(pairs)}. Give a number instead.")
+        raise ValueError(
+            f"'auto' needs {_FEWEST_PAIRS} complete pairs, and there are {len(pairs)}. Give a number instead."
+        )
 
     def scores(shift: int) -> np.ndarray:
         targets = pairs[scorer.target].take(np.roll(np.arange(len(pairs)), shift))

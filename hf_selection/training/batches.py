@@ -52,7 +52,9 @@ def tap(loader: Any) -> None:
     """Make the Trainer's loader report its batches. Doing so twice changes nothing."""
     dispatching = issubclass(type(loader), DataLoaderDispatcher)  # these loaders fake their `__class__`
     if not dispatching and not (issubclass(type(loader), DataLoaderShard) and loader.device is not None):
-        raise TrackingError("The training loader must come from `accelerator.prepare`. Prepare it in `get_train_dataloader`.")
+        raise TrackingError(
+            "The training loader must come from `accelerator.prepare`. Prepare it in `get_train_dataloader`."
+        )
     base = loader.base_dataloader
     if isinstance(base.collate_fn, _Tagger):
         return
@@ -144,7 +146,9 @@ class _Tagger:
         if not self.dispatching:
             return _Envelope(batch, tags)
         if find_batch_size(batch) != len(tags):
-            raise TrackingError(f"The collator turned {len(rows)} rows into {find_batch_size(batch)}. Keep one for one.")
+            raise TrackingError(
+                f"The collator turned {len(rows)} rows into {find_batch_size(batch)}. Keep one for one."
+            )
         return type(batch)({**batch, _TAGS: torch.from_numpy(tags)})  # type: ignore[call-arg]
 
 
@@ -168,9 +172,13 @@ def _marks(examples: Any) -> dict[str, list[int]]:
         raise TrackingError(PACKING)
     marks = {}
     for name in ("label", "labels"):
-        if _all_have(examples, name) and all(isinstance(row[name], int | np.integer) or getattr(row[name], "ndim", 1) == 0 for row in examples):
+        if _all_have(examples, name) and all(
+            isinstance(row[name], int | np.integer) or getattr(row[name], "ndim", 1) == 0 for row in examples
+        ):
             marks["labels"] = [row[name] if isinstance(row[name], int) else row[name].item() for row in examples]
-    if _all_have(examples, "input_ids") and all(len(row["input_ids"]) and np.ndim(row["input_ids"][0]) == 0 for row in examples):
+    if _all_have(examples, "input_ids") and all(
+        len(row["input_ids"]) and np.ndim(row["input_ids"][0]) == 0 for row in examples
+    ):
         marks["lengths"] = [len(row["input_ids"]) for row in examples]
         marks["sums"] = [int(np.asarray(row["input_ids"]).sum()) for row in examples]
     return marks

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import os
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ from transformers.trainer_callback import CallbackHandler
 
 from hf_selection.core import processes, recipe
 from hf_selection.core.columns import on_train, refuse_overwrite, row_ids, with_columns
+from hf_selection.core.files import write_whole
 from hf_selection.training import identity
 from hf_selection.training.batches import example_key
 from hf_selection.training.state import State
@@ -60,8 +60,7 @@ class ForgettingCallback(TrackingCallback):
 
     def save(self, folder: str | Path) -> None:
         """Write the state to a folder, as the end of training does to `output_dir`."""
-        arrays, facts = self._state()
-        processes.on_main(lambda: _write(Path(folder), State(arrays, {**facts, "signature": self._signature})))
+        processes.on_main(lambda: write_whole(Path(folder, _FILE), self._signed_state().to_bytes()))
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
@@ -74,7 +73,9 @@ class ForgettingCallback(TrackingCallback):
                 callback._start(None, stored)
                 callback._signature = stored.facts["signature"]
                 return callback
-        raise FileNotFoundError(f"No tracking state in {folder}. Give the `output_dir` or a checkpoint of a tracked run.")
+        raise FileNotFoundError(
+            f"No tracking state in {folder}. Give the `output_dir` or a checkpoint of a tracked run."
+        )
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         super().on_train_begin(args, state, control, **kwargs)
@@ -129,7 +130,9 @@ class ForgettingCallback(TrackingCallback):
     def _by_content(self, dataset: Dataset) -> dict[str, pa.Array]:
         columns = self._tracked().columns(np.fromiter(map(example_key, dataset), np.int64, len(dataset)))
         if not columns["times_seen"].to_numpy().any():
-            raise ValueError("Training read a stream, and none of these rows was in it. Pass them with the stream's columns.")
+            raise ValueError(
+                "Training read a stream, and none of these rows was in it. Pass them with the stream's columns."
+            )
         return columns
 
     def _stream_columns(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
@@ -146,12 +149,6 @@ def _log(args: Any, state: Any, control: Any, logs: dict[str, float]) -> None:
         frame = frame.f_back  # a callback is handed neither the Trainer nor the handler that calls it
     if frame is not None:
         handler.call_event("on_log", args, state, control, logs=logs)  # type: ignore[union-attr]
-
-
-def _write(folder: Path, state: State) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (draft := folder / f"{_FILE}.draft").write_bytes(state.to_bytes())
-    os.replace(draft, folder / _FILE)
 
 
 def _read(file: Path, key: str) -> State | None:

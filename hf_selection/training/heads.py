@@ -79,7 +79,9 @@ class Head:
         loss = functional.binary_cross_entropy_with_logits(scores, labels, reduction="none")
         return self._by_row(margin > 0, margin, loss, labels >= 0, 1.0, None, shifted=False)
 
-    def _aligned(self, model: Any, inputs: Mapping[str, Any], scores: Tensor, labels: Tensor, loss: Tensor | None) -> tuple[Tensor, bool]:
+    def _aligned(
+        self, model: Any, inputs: Mapping[str, Any], scores: Tensor, labels: Tensor, loss: Tensor | None
+    ) -> tuple[Tensor, bool]:
         """The target of each position of the logits, and whether that is the next position's label."""
         ready = inputs.get("shift_labels")
         labels = labels if ready is None else ready
@@ -92,10 +94,14 @@ class Head:
         return (following, True) if self.shift else (labels, False)
 
     def _tokens(self, scores: Tensor, labels: Tensor, share: float, lengths: Any, *, shifted: bool) -> Tensor:
-        margin, loss = (values.view(labels.shape) for values in _margin_and_loss(scores.flatten(0, 1), labels.flatten()))
+        margin, loss = (
+            values.view(labels.shape) for values in _margin_and_loss(scores.flatten(0, 1), labels.flatten())
+        )
         return self._by_row(margin > 0, margin, loss, labels >= 0, share, lengths, shifted=shifted)
 
-    def _by_row(self, right: Tensor, margin: Tensor, loss: Tensor, counted: Tensor, share: float, lengths: Any, *, shifted: bool) -> Tensor:
+    def _by_row(
+        self, right: Tensor, margin: Tensor, loss: Tensor, counted: Tensor, share: float, lengths: Any, *, shifted: bool
+    ) -> Tensor:
         """Means over each row's counted targets. Where all must be right, the margin is that of the worst."""
         targets = torch.stack([right.float(), (-loss).exp(), margin, loss, counted.float()], -1)
         targets = targets.masked_fill(~counted.unsqueeze(-1), 0)
@@ -127,7 +133,9 @@ def _margin_and_loss(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return margin, loss
 
 
-def _is_shifted(model: Any, inputs: Mapping[str, Any], scores: Tensor, choices: dict[bool, Tensor], loss: Tensor | None) -> bool:
+def _is_shifted(
+    model: Any, inputs: Mapping[str, Any], scores: Tensor, choices: dict[bool, Tensor], loss: Tensor | None
+) -> bool:
     """Causal models mostly predict the next label, but not all, and no setting says which. Their own loss does."""
     if hasattr(model, "can_generate"):
         expected = model.can_generate() and not model.config.is_encoder_decoder

@@ -48,7 +48,9 @@ class Observer:
         self._hook = model.register_forward_hook(_after_forward, with_kwargs=True)
 
     @classmethod
-    def attach(cls, model: Any, loader: Any, args: Any, head: Head, listener: Callable[[np.ndarray], None]) -> "Observer":
+    def attach(
+        cls, model: Any, loader: Any, args: Any, head: Head, listener: Callable[[np.ndarray], None]
+    ) -> "Observer":
         """The observer of this run. Of several callbacks, the options that any of them sets for the head hold for all."""
         _check_setup(args)
         batches.tap(loader)
@@ -78,7 +80,9 @@ class Observer:
                 "In `compute_loss`, pass the batch to the model once as it is: not reordered, joined or altered."
             )
         if self.waiting:
-            raise TrackingError("The step ran no forward pass that could be seen. Call `model(...)`, not `model.forward(...)`.")
+            raise TrackingError(
+                "The step ran no forward pass that could be seen. Call `model(...)`, not `model.forward(...)`."
+            )
         self.waiting = not last
         self._unshared_steps += last
 
@@ -156,7 +160,11 @@ def _delivery_behind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Delivery 
         for delivery in candidates:
             batch = delivery.batch
             named = [same(value, batch[name]) for name, value in tensors.items() if name in batch]
-            if all(named) if named else any(same(one, batch[name]) for name in filter(_is_input, batch) for one in tensors.values()):
+            if (
+                all(named)
+                if named
+                else any(same(one, batch[name]) for name in filter(_is_input, batch) for one in tensors.values())
+            ):
                 return delivery
     return None
 
@@ -180,4 +188,6 @@ def _check_setup(args: Any) -> None:
         raise TrackingError(batches.PACKING)
     parallelism = getattr(args, "parallelism_config", None)
     if any(getattr(parallelism, f"{kind}_enabled", False) for kind in ("tp", "cp", "sp")):
-        raise TrackingError("Tensor, context and sequence parallelism share a row among processes. Use data parallelism.")
+        raise TrackingError(
+            "Tensor, context and sequence parallelism share a row among processes. Use data parallelism."
+        )

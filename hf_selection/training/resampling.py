@@ -13,6 +13,7 @@ from hf_selection.training.state import State
 from hf_selection.training.tracking import TrackingCallback
 
 _ROUNDS_AN_EPOCH = 4
+_STEPS_SORTED_TOGETHER = 50  # under `group_by_length`, as the Trainer's own sampler has it
 _DOUBTFUL = 0.25  # of the class's median probability: below it, a row more likely has a wrong label than is hard
 _FLOOR = 0.02
 
@@ -53,6 +54,7 @@ class ResamplingCallback(TrackingCallback):
         self._step_batches = accumulation * (args.world_size if one_sampler and not split else 1)
         self._rank, self._ranks = (0, 1) if one_sampler else (args.process_index, args.world_size)
         sampler = loader.batch_sampler.wrapped if isinstance(loader.batch_sampler, _Redrawn) else loader.batch_sampler
+        self._lengths = _lengths_in(sampler)
         vars(loader.base_dataloader)["batch_sampler"] = _Redrawn(sampler, self)  # DataLoader refuses plain assignment
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -63,7 +65,9 @@ class ResamplingCallback(TrackingCallback):
         number, into = divmod(state.global_step - self._epoch_steps, self._round_steps)
         if number >= 0 and into == 0:
             self._observer.share()
-            self._plans = {number: self._plan(number)} | {old: plan for old, plan in self._plans.items() if old == number - 1}
+            self._plans = {number: self._plan(number)} | {
+                old: plan for old, plan in self._plans.items() if old == number - 1
+            }
         super().on_step_end(args, state, control, **kwargs)
 
     def _plan(self, number: int) -> np.ndarray:
@@ -71,7 +75,11 @@ class ResamplingCallback(TrackingCallback):
         rng = np.random.default_rng([self._seed, number])
         size = (self._round_steps + self._lead * (number == 0)) * self._step_rows
         waits = rng.exponential(size=len(self._labels)) / draw_weights(self._probability, self._labels)
-        return rng.permutation(np.argpartition(waits, min(size, len(waits)) - 1)[:size])
+        plan = np.resize(rng.permutation(np.argpartition(waits, min(size, len(waits)) - 1)[:size]), size)
+        if self._lengths is None:
+            return plan
+        spans = np.arange(size) // (_STEPS_SORTED_TOGETHER * self._step_rows)
+        return rng.permutation(plan[np.lexsort([self._lengths[plan], spans])].reshape(-1, self._step_rows)).ravel()
 
     def _redraw(self, position: int, rows: list[int]) -> list[int]:
         """The rows that stand in for the sampler's batch at this position of the epoch."""
@@ -102,6 +110,13 @@ class ResamplingCallback(TrackingCallback):
     def _state(self) -> State:
         plans = {f"plan {number}": plan for number, plan in self._plans.items()}
         return State({"probability": self._probability, "labels": self._labels, **plans}, {"plans": list(self._plans)})
+
+
+def _lengths_in(sampler: Any) -> np.ndarray | None:
+    """The rows' lengths, if this sampler or one inside it batches by them."""
+    while sampler is not None and not hasattr(sampler, "lengths"):
+        sampler = getattr(sampler, "batch_sampler", getattr(sampler, "sampler", None))
+    return None if sampler is None else np.array(sampler.lengths[:])
 
 
 class _Redrawn(Wrapper):

@@ -7,25 +7,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
+from datasets import Dataset
 from datasets.fingerprint import Hasher
-from transformers import AutoConfig, Trainer
+from transformers import AutoConfig, Trainer, logging
 from transformers.trainer_utils import get_last_checkpoint
 
 from hf_selection.core import models, processes
-from hf_selection.core.columns import digest
-from hf_selection.core.pieces import cache_folder
+from hf_selection.core.columns import content_digest, with_columns
+from hf_selection.core.files import cache_folder
 from hf_selection.core.rows import Rows
-from hf_selection.text.arrays import as_text, is_text
+from hf_selection.text.arrays import as_text
+
+LENGTH = "hf_selection_length"
 
 
 def load_config(model: str, **overrides: Any) -> Any:
-    try:
-        return AutoConfig.from_pretrained(model, trust_remote_code=False, **overrides)
-    except OSError as error:
-        raise ValueError(f"Could not load the model {model!r}. Give a Hub id or a model folder.\n{error}") from error
+    return AutoConfig.from_pretrained(model, trust_remote_code=False, **overrides)
 
 
 def hardware_arguments(config: Any) -> dict[str, Any]:
@@ -41,16 +40,30 @@ def hardware_arguments(config: Any) -> dict[str, Any]:
     }
 
 
-def run_folder(settings: object, *data: Rows) -> Path:
+def run_folder(settings: object, *data: Dataset) -> Path:
     """Where a run on these rows with these settings keeps its checkpoints, so that the same command finds them again."""
-    content = [[digest(rows.take(piece)) for piece in rows.pieces(1 << 24, any_order=False)] for rows in data]
-    return processes.on_main(lambda: cache_folder() / "runs" / Hasher.hash([settings, content]))
+    return processes.on_main(lambda: cache_folder() / "runs" / Hasher.hash([settings, *map(content_digest, data)]))
+
+
+def printing_to_stderr() -> contextlib.AbstractContextManager[Any]:
+    """The Trainer's printing belongs beside its progress bar, not in a command's results."""
+    return contextlib.redirect_stdout(sys.stderr)
+
+
+@contextlib.contextmanager
+def errors_only() -> Iterator[None]:
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
 
 
 def train(trainer: Trainer, *, resume: bool) -> None:
-    """Train, from the last whole checkpoint if asked. The Trainer's printing goes to stderr, beside its progress bar."""
+    """Train, from the last whole checkpoint if asked."""
     checkpoint = processes.on_main(lambda: _last_whole_checkpoint(trainer.args.output_dir)) if resume else None
-    with contextlib.redirect_stdout(sys.stderr):
+    with printing_to_stderr():
         trainer.train(resume_from_checkpoint=checkpoint)
 
 
@@ -63,27 +76,11 @@ def _last_whole_checkpoint(folder: str) -> str | None:
     return None
 
 
-@contextlib.contextmanager
-def removed_on_success(folders: list[Path]) -> Iterator[list[Path]]:
-    """Remove the folders in the list once the block ends without an error. After an error they let a rerun resume."""
-    yield folders
-    processes.gather(None)
-    for folder in folders if processes.is_main() else []:
-        shutil.rmtree(folder, ignore_errors=True)
+def for_collator(dataset: Dataset, names: list[str]) -> Dataset:
+    """These columns as plain values, and each row's size. The collator tokenizes, so nothing is written to a cache."""
+    columns = dataset.with_format(None).select_columns(list(dict.fromkeys(names)))
+    return with_columns(columns, {LENGTH: Rows.of(dataset, names).sizes})
 
 
-class RowsDataset(torch.utils.data.Dataset):
-    """Hands the collator plain strings to tokenize, so that nothing is written to a cache."""
-
-    def __init__(self, rows: Rows) -> None:
-        self.rows = rows
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        return self.__getitems__([index])[0]
-
-    def __getitems__(self, indices: list[int]) -> list[dict[str, Any]]:
-        table = self.rows.take(np.array(indices))
-        return pa.table({name: as_text(column) if is_text(column.type) else column for name, column in zip(table.column_names, table.columns)}).to_pylist()
+def texts(rows: list[dict[str, Any]], name: str) -> list[str]:
+    return as_text(pa.array([row[name] for row in rows])).to_pylist()

@@ -27,7 +27,9 @@ TRAINER_STATE = "trainer_state.json"
 class TrackingCallback(TrainerCallback):
     key: str  # of its entry among the Trainer's `stateful_callbacks`
 
-    def __init__(self, correct: Correct | None = None, *, token_share: float | None = None, shift: bool | None = None) -> None:
+    def __init__(
+        self, correct: Correct | None = None, *, token_share: float | None = None, shift: bool | None = None
+    ) -> None:
         self._head_options = correct, None if token_share is None else check_share(token_share, "token_share"), shift
         self._signature: dict[str, Any] | None = None  # None for a stream
         self._stored_at = -1
@@ -96,8 +98,11 @@ class TrackingCallback(TrainerCallback):
         self._observer.share()
         self._stored_at = state.global_step
         if args.should_save:
-            arrays, facts = self._state()
-            state.stateful_callbacks[self.key] = State(arrays, {**facts, "signature": self._signature, "step": state.global_step}).to_text()
+            state.stateful_callbacks[self.key] = self._signed_state().to_text()
+
+    def _signed_state(self) -> State:
+        arrays, facts = self._state()
+        return State(arrays, {**facts, "signature": self._signature, "step": self._stored_at})
 
 
 def _check_same_data(signature: dict[str, Any] | None, dataset: Any) -> None:

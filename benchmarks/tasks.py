@@ -1,0 +1,76 @@
+"""The classification tasks on which pruning, resampling and label checking are measured."""
+
+import time
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from common import RESULTS, corpus, kept
+
+import hf_selection as hfs
+from hf_selection.training.classifier import Classification
+
+MODEL = "google/bert_uncased_L-2_H-128_A-2"
+SETTINGS = {  # chosen on validation rows, training on all rows
+    "banking77": Classification(
+        MODEL, ["text"], "label", 77, epochs=10, batch_size=64, learning_rate=1.5e-3, max_length=32
+    ),
+    "sst2": Classification(MODEL, ["text"], "label", 2, epochs=3, batch_size=128, learning_rate=3e-4, max_length=32),
+    "wikiqa": Classification(
+        MODEL, ["question", "answer"], "label", 2, epochs=4, batch_size=64, learning_rate=2e-4, max_length=48
+    ),
+}
+
+
+class Task:
+    """A corpus, or with "-flipped" after its name, the corpus with a tenth of its training labels changed."""
+
+    def __init__(self, name):
+        self.name, self.corpus = name, name.removesuffix("-flipped")
+        self.settings = SETTINGS[self.corpus]
+
+    @cached_property
+    def splits(self):
+        splits = {split: corpus(self.corpus, split) for split in ("train", "test")}
+        if self.corpus == "banking77":  # it has no validation split
+            splits = {split: rows.class_encode_column("label") for split, rows in splits.items()}
+            splits["train"], splits["validation"] = splits["train"].train_test_split(1000, seed=0).values()
+        else:
+            splits["validation"] = corpus(self.corpus, "validation")
+        labels, rng = np.array(splits["train"]["label"][:]), np.random.default_rng(0)
+        flipped = rng.permutation(len(labels)) < len(labels) // 10 * (self.name != self.corpus)
+        labels[flipped] = (labels + rng.integers(1, self.settings.classes, len(labels)))[
+            flipped
+        ] % self.settings.classes
+        splits["train"] = (
+            splits["train"].remove_columns("label").add_column("label", labels).add_column("flipped", flipped)
+        )
+        return splits
+
+    def result(self, name, seed, rows=None, callbacks=(), **changes):
+        """The validation and test metrics of one run. `rows` gives the training set, when it is not the whole."""
+
+        def compute():
+            settings, train = replace(self.settings, **changes), rows() if rows else self.splits["train"]
+            start = time.perf_counter()
+            trainer = settings.run(train, seed, callbacks=callbacks)
+            elapsed = time.perf_counter() - start
+            return {split: settings.evaluate(trainer, self.splits[split]) for split in ("validation", "test")} | {
+                "seconds": elapsed
+            }
+
+        return kept(f"{self.name}/{name}-{seed}", compute)
+
+    def tracked(self, seed, name="all", **changes):
+        """The training rows with the columns of the run on all of them."""
+        folder, callback = RESULTS / self.name / f"{name}-{seed}", hfs.ForgettingCallback()
+        self.result(name, seed, callbacks=[callback], **changes)
+        if not folder.exists():
+            callback.save(folder)
+        return hfs.ForgettingCallback.load(folder).add_columns(self.splits["train"])
+
+
+def summary(results, split="test"):
+    """Mean and standard deviation over seeds, in points."""
+    values = {metric: [100 * result[split][metric] for result in results] for metric in results[0][split]}
+    return [f"{np.mean(runs):.1f} ± {np.std(runs, ddof=len(runs) > 1):.1f}" for runs in values.values()]

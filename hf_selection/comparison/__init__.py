@@ -1,0 +1,1 @@
+"""Training on subsets and their controls, to tell a gain from noise."""

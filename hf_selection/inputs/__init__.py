@@ -1,0 +1,1 @@
+"""Reading data as people save it, in bounded memory, with nothing skipped or retyped."""
