@@ -48,10 +48,10 @@ class Task:
         return splits
 
     def result(self, name, seed, rows=None, callbacks=(), **changes):
-        """The validation and test metrics of one run. `rows` gives the training set, when it is not the whole."""
+        """The validation and test metrics of one run. `rows` is the training set, when it is not the whole."""
 
         def compute():
-            settings, train = replace(self.settings, **changes), rows() if rows else self.splits["train"]
+            settings, train = replace(self.settings, **changes), rows or self.splits["train"]
             start = time.perf_counter()
             trainer = settings.run(train, seed, callbacks=callbacks)
             elapsed = time.perf_counter() - start

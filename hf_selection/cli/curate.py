@@ -64,8 +64,9 @@ def run(options: argparse.Namespace) -> list[str]:
 def _scorer(options: argparse.Namespace, source: str, target: str) -> PairScorer:
     if options.scorer == "entailment":
         return hfs.Entailment(source, target, **({"model": options.scorer_model} if options.scorer_model else {}))
+    idf = options.scorer == "rouge-idf" or (options.scorer is None and options.threshold == "auto")
     return hfs.RougeRecall(
-        source, target, stem=not options.no_stem, language=options.language, idf=options.scorer == "rouge-idf"
+        source, target, stem=not options.no_stem, language=options.language, idf=idf
     )
 
 

@@ -42,7 +42,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--threshold", type=_threshold, help="the score that a row needs, from 0 to 1, or auto (default: 0.8)"
     )
     curate.add_argument(
-        "--scorer", choices=["rouge", "rouge-idf", "entailment"], default="rouge", help="(default: %(default)s)"
+        "--scorer", choices=["rouge", "rouge-idf", "entailment"], help="(default: rouge; for auto, rouge-idf)"
     )
     curate.add_argument(
         "--scorer-model", metavar="MODEL", help="for entailment (default: FacebookAI/roberta-large-mnli)"

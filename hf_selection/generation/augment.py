@@ -13,6 +13,7 @@ from hf_selection.core.rows import Rows, read_column, require_text
 from hf_selection.generation.consensus import choose
 from hf_selection.generation.generator import Generator, search_options
 from hf_selection.scores.recorded import PairScorer, scorer_behind
+from hf_selection.scores.rouge import RougeRecall
 from hf_selection.scores.score import score
 from hf_selection.selection.support import STILL_UNSUPPORTED, Support, ThresholdOption, check_threshold
 from hf_selection.text.arrays import has_text, is_list
@@ -72,7 +73,9 @@ def augment_with_generated(
         pairs = Rows.of(split, [source, target])
         require_text(pairs.table.schema, [source, target])
         refuse_overwrite(split, ["generated", f"original_{target}"])
-        split, scorer = _scored(split, by, (source, target))
+        weighted = threshold == "auto" and by == "rouge_recall" and by not in split.column_names
+        scorer_option = RougeRecall(source, target, idf=True) if weighted else by  # it tells mismatches apart better
+        split, scorer = _scored(split, scorer_option, (source, target))
         support = Support(split, scorer, threshold, seed)
         has_source, _, supported = support.judge(split)
         weak = np.flatnonzero(has_source & ~supported)

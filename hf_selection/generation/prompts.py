@@ -1,6 +1,6 @@
 """Turning sources into model inputs, the same way for training and for generation."""
 
-import os
+from itertools import takewhile
 from typing import Any
 
 from hf_selection.core.models import longest_input
@@ -32,7 +32,7 @@ class Prompter:
             max_length = min(max_length, longest_input(tokenizer, config) - reserve * self.continues)
         self.max_length = max_length
         one, other = self._tokenize(["a", "1"])
-        self._tail = len(os.path.commonprefix([one[::-1], other[::-1]]))
+        self._tail = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(one[::-1], other[::-1])))
         if len(one) > max_length:
             raise ValueError(
                 f"Only {max_length} tokens of input fit, too few for the prompt. Shorten it, or allow more."

@@ -1,5 +1,6 @@
 """Numbering 64-bit keys, and ragged arrays of them."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ class Ragged(NamedTuple):
 
     def tolist(self) -> list[list[int]]:
         values, offsets = self.values.tolist(), self.offsets.tolist()
-        return [values[start:end] for start, end in zip(offsets, offsets[1:])]
+        return [values[start:end] for start, end in pairwise(offsets)]
 
 
 def offsets_of(lengths: np.ndarray | list[int]) -> np.ndarray:

@@ -54,7 +54,7 @@ def _shape(word: np.ndarray, size: int) -> tuple[int, int, bool]:
 def _is_one_short_syllable(word: np.ndarray, size: int) -> bool:
     measure, vowels, _ = _shape(word, size)
     last = word[size - 1]
-    return measure == 1 and vowels == 0b010 and (size == 2 or not (last == _W or last == _X or last == _Y))
+    return measure == 1 and vowels == 0b010 and (size == 2 or last not in (_W, _X, _Y))
 
 
 @njit(nogil=True, cache=True)
@@ -92,7 +92,7 @@ def _strip_inflection(word: np.ndarray, size: int) -> int:
     elif rule > 1 and any_vowel:
         size, last = stem, word[stem - 1]
         if size > 1 and last == word[size - 2] and not vowels & 1:
-            size -= not (last == _L or last == _S or last == _Z)
+            size -= last not in (_L, _S, _Z)
         elif _find(word, size, _LOST_E)[0] >= 0 or _is_one_short_syllable(word, size):
             word[size] = _E
             size += 1

@@ -136,7 +136,8 @@ class Observer:
         rows, steps, readings = zip(*self._pending)
         parts = []
         for width, group in itertools.groupby(readings, lambda one: isinstance(one, Classes) and one.logits.shape[1]):
-            parts += [Classes(*map(torch.cat, zip(*group))).read()] if width else group
+            alike = list(group)
+            parts += [Classes(*map(torch.cat, zip(*alike))).read()] if width else alike
         values = torch.cat(parts).cpu().numpy()
         if np.any((values[:, 1] < 0) | (values[:, 1] > 1)):
             raise TrackingError("`correct` must return booleans, or probabilities of the right answer from 0 to 1.")

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import tiny
+import torch
+from datasets import Dataset
+from sklearn.feature_extraction.text import TfidfVectorizer
+from transformers import AutoModel, AutoModelForSequenceClassification
+
+import hf_selection as hfs
+
+
+def numpy_covariances(vectors, size):
+    batches = [np.cov(vectors[start : start + size]) for start in range(0, len(vectors), size)]
+    return np.concatenate([(cov.sum(1) - cov.diagonal()) / (len(cov) - 1) if cov.ndim else [0] for cov in batches])
+
+
+def three_ways(rows, scorer, column):
+    """The column from `score`, checked against plain `map` and a stream."""
+    values = hfs.score(rows, scorer)[column][:]
+    assert rows.map(scorer.fitted(rows), batched=True, batch_size=8)[column][:] == pytest.approx(values, abs=1e-6)
+    assert [row[column] for row in hfs.score(rows.to_iterable_dataset(), scorer)] == pytest.approx(values, abs=1e-6)
+    return values
+
+
+def test_tfidf_equals_scikit_learn():
+    rows = tiny.labelled(41).shuffle(seed=0)
+    matrix = TfidfVectorizer().fit_transform(f"{row['text']} {row['label']}" for row in rows)
+    assert three_ways(rows, hfs.Tfidf(["text", "label"]), "tfidf") == pytest.approx([row.data.mean() for row in matrix])
+    assert hfs.score(Dataset.from_dict({"text": [None, ""]}), hfs.Tfidf("text"))["tfidf"][:] == [0, 0]
+    with pytest.raises(ValueError, match=r"scorer\.fit\(dataset\)"):
+        rows.map(hfs.Tfidf("text"), batched=True)
+
+
+def test_idf_weighted_recall_counts_rare_tokens_more():
+    rows = Dataset.from_dict({"abstract": ["the cat", "the dog"], "title": ["the bird", "a dog"]})
+    common, rare, unseen = 1, np.log(3 / 2) + 1, np.log(3) + 1
+    weighted = three_ways(rows, hfs.RougeRecall(idf=True), "rouge_recall")
+    assert weighted == pytest.approx([common / (common + unseen), rare / (rare + unseen)])
+
+
+def test_covariance_equals_numpy_with_a_last_batch_of_one():
+    rows = Dataset.from_dict({"vector": np.random.default_rng(0).normal(size=(17, 6))}).shuffle(seed=0)
+    scorer, wanted = hfs.Covariance(vectors="vector", batch_size=4), numpy_covariances(np.array(rows["vector"][:]), 4)
+    assert three_ways(rows, scorer, "covariance") == pytest.approx(wanted)
+    ranks = hfs.score(rows, scorer)["covariance_rank"][:]
+    assert ranks[:4] == ((wanted[:4].argsort().argsort() + 1) / 4).tolist()
+    assert ranks[16] == 1
+
+
+@pytest.mark.parametrize("encoder", [False, True])
+def test_covariance_of_text(models, encoder):
+    rows, model, tokenizer = tiny.labelled(10), AutoModel.from_pretrained(models["nli"]), tiny.tokenizer()
+    ids = [tokenizer(text, add_special_tokens=encoder, return_tensors="pt").input_ids for text in rows["text"]]
+    with torch.no_grad():
+        vectors = np.array([(model(row)[0] if encoder else model.get_input_embeddings()(row))[0].mean(0).numpy() for row in ids])
+    scorer = hfs.Covariance("text", model=models["nli"], batch_size=4, encoder=encoder)
+    assert three_ways(rows, scorer, "covariance") == pytest.approx(numpy_covariances(vectors, 4), abs=1e-5)
+
+
+@pytest.mark.parametrize("vectors", [[[1.0, 2.0], [1.0]], [[1.0, 2.0], None], [[1.0, 2.0], [1.0, None]]])
+def test_covariance_refuses_broken_vectors(vectors):
+    with pytest.raises(ValueError, match="one length"):
+        hfs.score(Dataset.from_dict({"vector": vectors}), hfs.Covariance(vectors="vector"))
+
+
+def test_entailment_finds_its_class_and_cuts_only_the_source(models):
+    extra = [("w1 " * 200, "w2 " * 100), ("w1", "w2 " * 200), (None, "w1")]
+    rows = Dataset.from_list(tiny.pairs(6).to_list() + [{"abstract": source, "title": target} for source, target in extra])
+    model, tokenizer = AutoModelForSequenceClassification.from_pretrained(models["nli"]), tiny.tokenizer()
+    inputs = [tokenizer(*row.values(), truncation="only_first", return_tensors="pt") for row in rows.take(7)]
+    wanted = torch.cat([model(**one).logits.softmax(-1) for one in inputs]).detach()
+    scorer = hfs.Entailment(model=models["nli"])
+    assert three_ways(rows, scorer, "entailment") == pytest.approx([*wanted[:, 1].tolist(), 0, 0], abs=1e-4)
+    assert hfs.score(rows, scorer)["entailed"][:] == [*(wanted.argmax(1) == 1).tolist(), False, False]
+    with pytest.raises(ValueError, match="none is 'entailment'"):
+        hfs.Entailment(model=models["bert"])
+
+
+def test_new_weights_in_the_same_folder_are_not_served_from_the_cache(tmp_path):
+    def scores(seed):
+        folder = tiny.saved(tmp_path / "model", seed=seed, id2label={0: "entailment", 1: "not_entailment"})
+        return hfs.score(tiny.pairs(4), hfs.Entailment(model=folder))["entailment"][:]
+
+    assert scores(0) != scores(1)

@@ -1,0 +1,37 @@
+"""Both callbacks against the oracle, in two processes."""
+
+import sys
+from pathlib import Path
+
+import oracle
+from accelerate.utils import gather_object
+
+import hf_selection as hfs
+
+folder, even = Path(sys.argv[1]), oracle.rows(length=5)
+for arguments in [
+    {},
+    {"gradient_accumulation_steps": 2, "dataloader_num_workers": 1},
+    {"accelerator_config": {"split_batches": True}},
+    {"accelerator_config": {"even_batches": False}},
+    {"train_sampling_strategy": "batch_rebalance"},
+]:
+    _, trainer = oracle.check(folder, **arguments)
+    assert trainer.args.world_size == 2
+oracle.check(folder, lambda: {"dataset": even}, accelerator_config={"dispatch_batches": True})
+for dispatch in (True, False):
+    stream = even.to_iterable_dataset()
+    oracle.check(folder, lambda stream=stream: {"dataset": stream}, even, max_steps=12, accelerator_config={"dispatch_batches": dispatch})
+
+for dispatch in (False, True):
+    arguments = {"num_train_epochs": 4, "save_strategy": "steps", "save_steps": 4, "accelerator_config": {"dispatch_batches": dispatch}}
+    whole = oracle.trainer(folder / "whole", even, callbacks=[hfs.ResamplingCallback(), hfs.ForgettingCallback()], **arguments)
+    whole.train()
+    resumed = oracle.trainer(folder / "resumed", even, callbacks=[hfs.ResamplingCallback(), callback := hfs.ForgettingCallback()], **arguments)
+    resumed.train(resume_from_checkpoint=str(folder / "whole/checkpoint-8"))
+    looks = gather_object(whole.looks)
+    assert len({row for step, row, _ in looks if step == 6}) == 8  # the processes draw different rows
+    assert oracle.weights(resumed) == oracle.weights(whole)
+    oracle.assert_agrees(callback, looks, even)
+    oracle.assert_agrees(hfs.ForgettingCallback.load(folder / "resumed"), looks, even)
+print("agreed")

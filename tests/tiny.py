@@ -1,0 +1,62 @@
+"""Tiny real models and a tokenizer for them, built without a download."""
+
+import numpy as np
+import torch
+import transformers
+from datasets import Dataset
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+WORDS = [f"w{number}" for number in range(52)] + ["summarize", "Title", ":", "a", "1", ".", "\n"]
+VOCABULARY = {token: number for number, token in enumerate(["<s>", "<pad>", "</s>", "<unk>", "<mask>", *WORDS])}
+SIZE = len(VOCABULARY)
+IDS = {"vocab_size": SIZE, "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+_LAYERS = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+_SEQ2SEQ = {"d_model": 16, "max_position_embeddings": 128, "decoder_start_token_id": 2, "init_std": 0.5} | {
+    f"{side}_{name}": value
+    for side in ("encoder", "decoder")
+    for name, value in {"layers": 2, "attention_heads": 2, "ffn_dim": 16}.items()
+}
+_T5 = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 2, "num_heads": 2, "decoder_start_token_id": 1}
+_SHAPES = {
+    **dict.fromkeys(["bert", "llama"], _LAYERS | {"max_position_embeddings": 128, "initializer_range": 0.3}),
+    **dict.fromkeys(["t5", "mt5", "umt5"], _T5 | {"initializer_factor": 2.0}),
+    "gpt2": {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 128, "initializer_range": 0.3},
+}
+
+
+def tokenizer():
+    backend = Tokenizer(models.WordLevel(VOCABULARY, "<unk>"))
+    backend.pre_tokenizer = pre_tokenizers.Whitespace()
+    backend.post_processor = processors.TemplateProcessing("$A </s>", "$A </s> $B </s>", [("</s>", 2)])
+    special = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>", "mask_token": "<mask>"}
+    names = ["input_ids", "attention_mask"]
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, model_max_length=128, model_input_names=names, **special)
+
+
+def model(task="SequenceClassification", kind="bert", seed=0, **settings):
+    torch.manual_seed(seed)
+    config = transformers.AutoConfig.for_model(kind, **IDS | _SHAPES.get(kind, _SEQ2SEQ) | settings)
+    return getattr(transformers, f"AutoModelFor{task}").from_config(config)
+
+
+def saved(folder, *args, **settings):
+    model(*args, **settings).save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+def pairs(count=23, seed=0):
+    """Every third title shares no word with its abstract."""
+    rng, rows = np.random.default_rng(seed), []
+    for number in range(count):
+        words = rng.permutation(WORDS[:52])
+        length = rng.integers(20, 48)
+        rows.append({"abstract": " ".join(words[:length]), "title": " ".join(words[:3] if number % 3 else words[-3:])})
+    return Dataset.from_list(rows)
+
+
+def labelled(count=120, seed=0):
+    """Two classes that use different halves of the vocabulary."""
+    rng = np.random.default_rng(seed)
+    texts = [" ".join(rng.choice(WORDS[26 * (row % 2) :][:26], rng.integers(4, 12))) for row in range(count)]
+    return Dataset.from_dict({"text": texts, "label": [["cat", "dog"][row % 2] for row in range(count)]})
