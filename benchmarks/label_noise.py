@@ -17,7 +17,9 @@ def cleanlab_precisions(task):
     for fit, held_out in StratifiedKFold(3, shuffle=True, random_state=0).split(labels, labels):
         trainer = task.settings.run(rows.select(fit))
         probabilities[held_out] = softmax(task.settings.logits(trainer, rows.select(held_out)), axis=1)
-    scores = (get_label_quality_scores(labels, probabilities, method=way) for way in ("self_confidence", "normalized_margin"))
+    scores = (
+        get_label_quality_scores(labels, probabilities, method=way) for way in ("self_confidence", "normalized_margin")
+    )
     return [average_precision_score(rows["flipped"][:], -quality) for quality in scores]
 
 

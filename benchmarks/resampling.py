@@ -10,7 +10,9 @@ import hf_selection as hfs
 
 SEEDS = range(3)
 
-show("task", "steps", "sampling", "validation accuracy", "validation macro-F1", "test accuracy", "test macro-F1", "time")
+show(
+    "task", "steps", "sampling", "validation accuracy", "validation macro-F1", "test accuracy", "test macro-F1", "time"
+)
 for task in map(Task, sys.argv[1:] or ["banking77", "banking77-flipped", "sst2", "wikiqa"]):
     for seed in SEEDS:
         task.tracked(seed)
@@ -20,7 +22,11 @@ for task in map(Task, sys.argv[1:] or ["banking77", "banking77-flipped", "sst2",
         arms[f"1/{part}", "uniform"] = [task.result(f"uniform-{part}", seed, epochs=epochs) for seed in SEEDS]
         # Within the first epoch the callback changes nothing.
         name = f"resampled-{part}" if epochs > 1 else f"uniform-{part}"
-        arms[f"1/{part}", "resampled"] = [task.result(name, seed, callbacks=[hfs.ResamplingCallback()], epochs=epochs) for seed in SEEDS]
+        arms[f"1/{part}", "resampled"] = [
+            task.result(name, seed, callbacks=[hfs.ResamplingCallback()], epochs=epochs) for seed in SEEDS
+        ]
     times = {arm: np.median([run["seconds"] for run in runs]) for arm, runs in arms.items()}
     for arm, runs in arms.items():
-        show(task.name, *arm, *summary(runs, "validation"), *summary(runs), f"{times[arm] / times['all', 'uniform']:.2f}")
+        show(
+            task.name, *arm, *summary(runs, "validation"), *summary(runs), f"{times[arm] / times['all', 'uniform']:.2f}"
+        )

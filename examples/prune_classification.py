@@ -24,8 +24,12 @@ data = data.map(lambda batch: tokenizer(batch["text"], truncation=True), batched
 
 def train(rows, callbacks=None):
     set_seed(0)
-    model = AutoModelForSequenceClassification.from_pretrained(options.model, num_labels=rows.features["label"].num_classes)
-    arguments = TrainingArguments(options.out, learning_rate=options.learning_rate, num_train_epochs=4, save_strategy="no")
+    model = AutoModelForSequenceClassification.from_pretrained(
+        options.model, num_labels=rows.features["label"].num_classes
+    )
+    arguments = TrainingArguments(
+        options.out, learning_rate=options.learning_rate, num_train_epochs=4, save_strategy="no"
+    )
     trainer = Trainer(model, arguments, train_dataset=rows, processing_class=tokenizer, callbacks=callbacks)
     trainer.train()
     output = trainer.predict(data["test"])

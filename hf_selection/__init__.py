@@ -1,7 +1,7 @@
 """Choose, repair and publish training data. Scoring adds columns; selecting reads them."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 __version__ = "0.1.0"
 
@@ -25,9 +25,6 @@ _HOMES = {
     "push_to_hub": "publishing.hub",
 }
 __all__ = list(_HOMES)
-
-if TYPE_CHECKING:
-    pass
 
 
 def __getattr__(name: str) -> Any:

@@ -59,7 +59,7 @@ def python():
         environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
         command = list(map(str, [sys.executable, *launcher, *arguments]))
         result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400, **options)
-        assert not check or result.returncode == 0, result.stderr[-4000:]
+        assert not check or result.returncode == 0, result.stderr[-8000:]
         return result
 
     return run

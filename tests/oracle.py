@@ -17,7 +17,9 @@ COLUMNS = ["times_seen", "learned", "forgetting_events", "confidence", "variabil
 
 def rows(labels=lambda ids, rng: int(rng.integers(3)), length=None):
     rng = np.random.default_rng(0)
-    texts = [[FIRST + row, *rng.integers(FIRST, FIRST + 3, length or rng.integers(3, 9)).tolist()] for row in range(ROWS)]
+    texts = [
+        [FIRST + row, *rng.integers(FIRST, FIRST + 3, length or rng.integers(3, 9)).tolist()] for row in range(ROWS)
+    ]
     return Dataset.from_list([{"input_ids": ids, "labels": labels(ids, rng)} for ids in texts])
 
 
@@ -40,7 +42,15 @@ def judge_targets(logits, labels, share=1.0):
     gold = torch.nn.functional.one_hot(labels, logits.shape[-1]).bool()
     probability, margin = logits.softmax(-1)[gold], logits[gold] - logits.masked_fill(gold, -np.inf).amax(-1)
     right = (margin > 0).double().mean() >= share
-    return [float(value) for value in (right, probability.mean(), margin.min() if share == 1 else margin.mean(), -probability.log().mean())]
+    return [
+        float(value)
+        for value in (
+            right,
+            probability.mean(),
+            margin.min() if share == 1 else margin.mean(),
+            -probability.log().mean(),
+        )
+    ]
 
 
 def judge_class(outputs, batch, row):
@@ -61,7 +71,9 @@ class OracleTrainer(transformers.Trainer):
         return (loss, outputs) if return_outputs else loss
 
 
-def trainer(folder, dataset=None, model=None, callbacks=(), kind=OracleTrainer, judge=judge_class, options=None, **arguments):
+def trainer(
+    folder, dataset=None, model=None, callbacks=(), kind=OracleTrainer, judge=judge_class, options=None, **arguments
+):
     defaults = {"num_train_epochs": 3, "per_device_train_batch_size": 4, "learning_rate": 0.02, "save_strategy": "no"}
     quiet = {"use_cpu": True, "disable_tqdm": True, "logging_strategy": "no"}
     result = kind(
@@ -86,7 +98,9 @@ def expected(looks):
             continue
         right, probability, margin, loss = np.array([by_row[row][step] for step in sorted(by_row[row])]).T
         flips = (np.diff(right) < 0).sum()
-        lines.append([len(right), bool(right.any()), flips, probability.mean(), probability.std(), margin.mean(), loss.mean()])
+        lines.append(
+            [len(right), bool(right.any()), flips, probability.mean(), probability.std(), margin.mean(), loss.mean()]
+        )
     return dict(zip(COLUMNS, map(list, zip(*lines))))
 
 

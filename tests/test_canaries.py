@@ -30,7 +30,9 @@ def test_any_object_with_the_methods_is_moved_and_pinned():
 @pytest.mark.parametrize("dispatch", [False, True])
 def test_a_prepared_loader_and_its_resumed_copy_read_from_the_base_loader(dispatch):
     AcceleratorState._reset_state(True)
-    loader = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(dispatch_batches=dispatch)).prepare(DataLoader([1, 2, 3, 4], 2))
+    loader = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(dispatch_batches=dispatch)).prepare(
+        DataLoader([1, 2, 3, 4], 2)
+    )
     vars(loader.base_dataloader).update(dataset=[5, 6, 7, 8], collate_fn=lambda rows: -torch.tensor(rows))
     vars(loader.base_dataloader)["batch_sampler"] = [[3, 2], [1, 0]]
     loader.slice_fn = lambda batch, *_, **__: batch * 10
@@ -52,7 +54,9 @@ def test_the_handler_calls_callbacks_and_their_extra_state_comes_back(tmp_path):
 
     found = []
     for steps in (1, 2):
-        oracle.trainer(tmp_path, callbacks=[Probe()], max_steps=steps, save_strategy="steps").train(resume_from_checkpoint=steps == 2)
+        oracle.trainer(tmp_path, callbacks=[Probe()], max_steps=steps, save_strategy="steps").train(
+            resume_from_checkpoint=steps == 2
+        )
     assert found == [None, "kept"]
 
 
@@ -66,4 +70,6 @@ def test_generate_asks_a_model_to_reorder_its_own_cache():
 def test_datasets_hands_map_its_arrow_table_and_keeps_a_shuffle_apart():
     rows = tiny.pairs(3).select([2, 0])
     assert (rows._indices.column(0).to_pylist(), rows.data.num_rows) == ([2, 0], 3)
-    assert rows.map(lambda batch: {"n": [len(batch.pa_table) + len(batch.keys_to_format)] * 2}, batched=True)["n"][:] == [4, 4]
+    assert rows.map(lambda batch: {"n": [len(batch.pa_table) + len(batch.keys_to_format)] * 2}, batched=True)["n"][
+        :
+    ] == [4, 4]

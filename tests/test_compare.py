@@ -19,7 +19,11 @@ FULL, HELD_OUT = points(400, 0), points(2000, 1).to_dict()
 
 def train(dataset, seed):
     rows = dataset.to_dict()
-    return {"loss": 1, "accuracy": LogisticRegression().fit(rows["x"], rows["label"]).score(HELD_OUT["x"], HELD_OUT["label"]), "runtime": 3}
+    return {
+        "loss": 1,
+        "accuracy": LogisticRegression().fit(rows["x"], rows["label"]).score(HELD_OUT["x"], HELD_OUT["label"]),
+        "runtime": 3,
+    }
 
 
 def test_random_subsets_are_within_noise_and_a_bad_one_is_worse(tmp_path):

@@ -50,6 +50,8 @@ def test_the_callbacks_in_two_processes(tmp_path, python):
 def test_the_command_prints_and_writes_once(tmp_path, python, models):
     tiny.pairs().to_json(tmp_path / "rows.jsonl")
     options = ["--regenerate", models["bart"], "--epochs", 1, "--on-unsupported", "replace"]
-    result = python("-m", "hf_selection", "curate", tmp_path / "rows.jsonl", "--out", tmp_path / "out", *options, processes=2)
+    result = python(
+        "-m", "hf_selection", "curate", tmp_path / "rows.jsonl", "--out", tmp_path / "out", *options, processes=2
+    )
     assert result.stdout.count("rows in") == 1
     assert sum(load_dataset(str(tmp_path / "out"), split="train")["generated"]) == 8

@@ -28,9 +28,17 @@ def tokenizer():
     backend = Tokenizer(models.WordLevel(VOCABULARY, "<unk>"))
     backend.pre_tokenizer = pre_tokenizers.Whitespace()
     backend.post_processor = processors.TemplateProcessing("$A </s>", "$A </s> $B </s>", [("</s>", 2)])
-    special = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>", "mask_token": "<mask>"}
+    special = {
+        "bos_token": "<s>",
+        "pad_token": "<pad>",
+        "eos_token": "</s>",
+        "unk_token": "<unk>",
+        "mask_token": "<mask>",
+    }
     names = ["input_ids", "attention_mask"]
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, model_max_length=128, model_input_names=names, **special)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, model_max_length=128, model_input_names=names, **special
+    )
 
 
 def model(task="SequenceClassification", kind="bert", seed=0, **settings):

@@ -36,7 +36,8 @@ def run(options: argparse.Namespace) -> list[str]:
     task = facts.task
     if not task or not (facts.removed or facts.regenerated):
         raise ValueError(
-            f"{place} holds all its rows as they came, or was not written by curate or prune. There is nothing to compare."
+            f"{place} holds all its rows as they came, or was not written by curate or prune. "
+            "There is nothing to compare."
         )
     data = folder.load_folder(place)
     parts = [data["train"], *([load_dataset(str(place.resolve()), "removed", split="train")] if facts.removed else [])]

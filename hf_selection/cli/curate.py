@@ -27,7 +27,8 @@ def run(options: argparse.Namespace) -> list[str]:
         refuse_overwrite(job.train, ["generated", f"original_{target}"] if options.regenerate else [])
         if not (rows_with_text(job.train, source) & rows_with_text(job.train, target)).any():
             raise ValueError(
-                f"No row has both {source!r} and {target!r}, so nothing is left to train on. Check --source and --target."
+                f"No row has both {source!r} and {target!r}, so nothing is left to train on. "
+                "Check --source and --target."
             )
         scorer = _scorer(options, source, target)
         scored = hfs.score(job.train, scorer)
@@ -35,7 +36,8 @@ def run(options: argparse.Namespace) -> list[str]:
         has_source, has_target, supported = support.judge(scored)
         if not supported.any():
             raise ValueError(
-                f"Every row is {support.failure}, so nothing is left to train on. Lower --threshold, or check --source and --target."
+                f"Every row is {support.failure}, so nothing is left to train on. "
+                "Lower --threshold, or check --source and --target."
             )
         names = np.array(["", f"no {options.source}", f"no {options.target}", support.failure], object)
         reasons = names[np.select([supported, ~has_source, ~has_target], [0, 1, 2], 3)]
@@ -56,7 +58,8 @@ def run(options: argparse.Namespace) -> list[str]:
     if support.mismatched is not None:
         lines.insert(
             0,
-            f"Chose the threshold {support.threshold:g}; an estimated {support.mismatched:.1%} of the pairs are mismatched.",
+            f"Chose the threshold {support.threshold:g}; "
+            f"an estimated {support.mismatched:.1%} of the pairs are mismatched.",
         )
     return lines
 
@@ -65,9 +68,7 @@ def _scorer(options: argparse.Namespace, source: str, target: str) -> PairScorer
     if options.scorer == "entailment":
         return hfs.Entailment(source, target, **({"model": options.scorer_model} if options.scorer_model else {}))
     idf = options.scorer == "rouge-idf" or (options.scorer is None and options.threshold == "auto")
-    return hfs.RougeRecall(
-        source, target, stem=not options.no_stem, language=options.language, idf=idf
-    )
+    return hfs.RougeRecall(source, target, stem=not options.no_stem, language=options.language, idf=idf)
 
 
 def _regenerate(

@@ -133,7 +133,8 @@ def started(options: argparse.Namespace, wanted: Sequence[str]) -> Iterator[Job]
         job = Job(options, load(options.data, wanted, scratch, options.encoding, options.config))
         folder.check_splits(job.loaded.data)
         yield job
-    processes.on_main(lambda: [shutil.rmtree(path, ignore_errors=True) for path in job.checkpoints])
+    for path in job.checkpoints if processes.is_main() else []:
+        shutil.rmtree(path, ignore_errors=True)
 
 
 def training_options(options: argparse.Namespace) -> dict[str, Any]:

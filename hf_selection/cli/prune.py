@@ -41,11 +41,13 @@ def run(options: argparse.Namespace) -> list[str]:
         usable = reasons == ""
         if not usable.any() or (fraction is not None and round(fraction * usable.sum()) == 0):
             raise ValueError(
-                f"Nothing would be left of the {usable.sum()} rows with a text and a label. Check --text, --label and --fraction."
+                f"Nothing would be left of the {usable.sum()} rows with a text and a label. "
+                "Check --text, --label and --fraction."
             )
         if not 2 <= len(np.unique(labels[usable])) < max(3, usable.sum()):
             raise ValueError(
-                f"Column {label!r} has {classes} distinct values in {usable.sum()} rows, which are not classes to learn. Check --label."
+                f"Column {label!r} has {classes} distinct values in {usable.sum()} rows, which are not classes to "
+                "learn. Check --label."
             )
         rows = keep_rows(with_columns(rows, row_ids(rows) | {_POSITION: np.arange(len(rows))}), usable)
         task: dict[str, Any] = {"command": "prune", "text": text, "label": label}

@@ -1,34 +1,24 @@
 """`compare`: train on subsets and on their controls, several seeds each."""
 
-import contextlib
-import inspect
-import json
-import logging
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from numbers import Real
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-import datasets
 import numpy as np
 from datasets import Dataset, DatasetDict
-from datasets.fingerprint import Hasher
 from datasets.utils import tqdm
 
 from hf_selection.comparison.result import ALL_ROWS, Comparison
+from hf_selection.comparison.runner import Runner
 from hf_selection.core import processes
-from hf_selection.core.columns import content_digest, train_split
-from hf_selection.core.files import cache_folder, write_whole
+from hf_selection.core.columns import train_split
 from hf_selection.selection.select import select
 
-logger = logging.getLogger(__name__)
-_RUN_FORMAT = 1
-_NOT_QUALITY = re.compile(r"runtime|per_second|flos|_time$|^(epoch|step|steps|global_step)$")
 _LOWER_IS_BETTER = re.compile(r"loss|perplexity|error|unsupported|(^|_)(wer|cer|r?mse|mae)$")
 
-Subset = Dataset | DatasetDict | Callable[[int], Dataset | DatasetDict]
+Subset: TypeAlias = Dataset | DatasetDict | Callable[[int], Dataset | DatasetDict]
 
 
 def compare(
@@ -65,7 +55,7 @@ def compare(
     if taken := [name for name in subsets if name.startswith((ALL_ROWS, "random rows"))]:
         raise ValueError(f"The name {taken[0]!r} belongs to a control. Call the subset something else.")
     chosen = {name: [_choose(name, subset, seed, len(rows)) for seed in seeds] for name, subset in subsets.items()}
-    runner = _Runner(train, folder)
+    runner = Runner(train, folder)
     runs: dict[str, list[dict[str, Any]]] = {}
     facts = {}
     total = len(seeds) * (1 + len(subsets) * (2 + runner.takes_steps))
@@ -124,67 +114,3 @@ def _main_metric(metrics: dict[str, float], wanted: str | None) -> str:
     if not np.isfinite(metrics[name]):
         raise ValueError(f"A run gave {metrics[name]} for {name!r}, so nothing can be compared. Did training diverge?")
     return name
-
-
-class _Runner:
-    def __init__(self, train: Callable[..., Any], folder: str | Path | None) -> None:
-        self.train, self.done = train, dict[str, dict[str, Any]]()
-        budget = inspect.signature(train).parameters.get("max_steps")
-        self.takes_steps = budget is not None
-        self.no_limit = {"max_steps": -1} if budget is not None and budget.default is budget.empty else {}
-        self.identity = _identity(train) if folder is not None or datasets.is_caching_enabled() else None
-        self.folder = Path(folder or cache_folder() / "comparisons")
-
-    def run(self, dataset: Dataset, seed: int, steps: int | None) -> dict[str, Any]:
-        key = Hasher.hash([_RUN_FORMAT, self.identity, content_digest(dataset), str(dataset.format), seed, steps])
-        file = self.folder / f"{key}.json"
-        result = processes.on_main(
-            lambda: self.done.get(key) or (json.loads(file.read_bytes()) if self.identity and file.exists() else None)
-        )
-        if result is None:
-            result = processes.gather(self._train(dataset, seed, steps))[0]
-            if self.identity and processes.is_main() and all(map(np.isfinite, result["metrics"].values())):
-                write_whole(file, json.dumps(result).encode())
-        self.done[key] = result
-        return result
-
-    def _train(self, dataset: Dataset, seed: int, steps: int | None) -> dict[str, Any]:
-        with _optimizer_steps() as counted:
-            start = time.perf_counter()
-            answer = self.train(dataset, seed, **({"max_steps": steps} if steps else self.no_limit))
-            seconds = time.perf_counter() - start
-        answer = answer if isinstance(answer, Mapping) else {"score": answer}
-        numbers = {
-            name: float(value)
-            for name, value in answer.items()
-            if isinstance(value, Real) or getattr(value, "ndim", 1) == 0
-        }
-        metrics = {name: value for name, value in numbers.items() if not _NOT_QUALITY.search(name)}
-        taken = int(numbers.get("steps", max(counted.values(), default=steps or 0)))
-        return {"rows": len(dataset), "steps": taken or None, "seconds": seconds, "metrics": metrics}
-
-
-@contextlib.contextmanager
-def _optimizer_steps() -> Iterator[dict[int, int]]:
-    """The steps of each optimizer, so that the training function need not report them."""
-    from torch.optim.optimizer import register_optimizer_step_post_hook
-
-    counts: dict[int, int] = {}
-    with register_optimizer_step_post_hook(
-        lambda optimizer, *_: counts.update({id(optimizer): counts.get(id(optimizer), 0) + 1})
-    ):
-        yield counts
-
-
-def _identity(train: Callable[..., Any]) -> str | None:
-    """A hash of the function, of the values it refers to, and of its text: an imported function hashes by name alone."""
-    function, source, referred = getattr(train, "func", train), "", []
-    if inspect.isfunction(function):
-        referred = [value for value in inspect.getclosurevars(function).globals.values() if not inspect.ismodule(value)]
-        with contextlib.suppress(OSError):
-            source = "".join(inspect.getsource(one) for one in [function, *referred] if inspect.isfunction(one))
-    try:
-        return Hasher.hash([train, source, referred])
-    except Exception as error:  # whatever the objects that it refers to raise when pickled
-        logger.warning("Finished runs will not be kept, as the training function cannot be hashed: %s", error)
-        return None

@@ -66,7 +66,7 @@ def keep_rows(dataset: Dataset, keep: np.ndarray, *steps: recipe.Step) -> Datase
     """The rows where `keep` is true, in their order, with the steps recorded."""
     if not len(dataset):
         dataset = dataset.select_columns(dataset.column_names)  # `select` would hand back the caller's own object
-    fingerprint = Hasher.hash([dataset._fingerprint, xxhash.xxh3_128_hexdigest(np.packbits(keep)), steps])
+    fingerprint = Hasher.hash([dataset._fingerprint, xxhash.xxh3_128_hexdigest(np.packbits(keep).data), steps])
     result = dataset.select(
         range(len(keep)) if keep.all() else np.flatnonzero(keep).tolist(), new_fingerprint=fingerprint
     )

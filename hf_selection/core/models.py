@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -132,7 +132,7 @@ class Batcher:
         self.budget = budget
 
     def run(
-        self, function: Callable[[list[int]], Sequence[T]], costs: Sequence[int], *, alike: bool = False
+        self, function: Callable[[list[int]], Iterable[T]], costs: Sequence[int], *, alike: bool = False
     ) -> list[T]:
         """The results in row order. `function` takes row numbers; with `alike`, only ones of equal cost together."""
         pending = sorted(range(len(costs)), key=lambda row: -costs[row])

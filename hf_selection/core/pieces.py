@@ -71,7 +71,7 @@ def run_pieces(
 
 def _agreed(rows: Rows, pending: list[int]) -> list[int]:
     """The main process's pending pieces, once it is clear that all processes hold the same rows."""
-    views = processes.gather((xxhash.xxh3_64_hexdigest(rows.sizes), pending))
+    views = processes.gather((xxhash.xxh3_64_hexdigest(rows.sizes.data), pending))
     if len({signature for signature, _ in views}) > 1:
         raise ValueError("The processes hold different rows. Give each the whole dataset, shuffled with one seed.")
     return views[0][1]

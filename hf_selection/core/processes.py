@@ -1,5 +1,6 @@
 """Where this process stands among those of `accelerate launch`. A lone process never imports torch for it."""
 
+import atexit
 import os
 import sys
 from collections.abc import Callable
@@ -18,8 +19,18 @@ def state() -> Any:
     from accelerate import PartialState
     from accelerate.utils import parse_flag_from_env
 
+    if not started:
+        atexit.register(_disconnect)
     # The argument counts only if no Trainer or Accelerator came first. Without it, CPU processes would not connect.
     return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.accelerator.is_available())
+
+
+def _disconnect() -> None:
+    """Left to the interpreter's shutdown, gloo's threads now and then abort a process that has finished its work."""
+    import torch.distributed
+
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 def rank_and_count() -> tuple[int, int]:
@@ -44,6 +55,7 @@ def on_main(action: Callable[[], T]) -> T:
     """Run `action` on the main process alone. Every process waits, and gets its result or its error."""
     if rank_and_count()[1] == 1:
         return action()
+    outcome: tuple[Any, Exception | None]
     try:
         outcome = (action() if is_main() else None, None)
     except (ValueError, OSError) as error:
@@ -51,4 +63,4 @@ def on_main(action: Callable[[], T]) -> T:
     result, failure = gather(outcome)[0]
     if failure is not None:
         raise failure
-    return result  # type: ignore[return-value]
+    return result

@@ -102,8 +102,9 @@ class Rows:
 
     def pieces(self, size: int, *, any_order: bool = True) -> list[np.ndarray]:
         """All row numbers in pieces of about `size` bytes, in the order that is fastest to read unless told not to."""
-        stored = any_order and self.positions is not None
-        order = np.argsort(self.positions, kind="stable") if stored else np.arange(len(self))
+        order = np.arange(len(self))
+        if any_order and self.positions is not None:
+            order = np.argsort(self.positions, kind="stable")
         ends = np.flatnonzero(np.diff(np.cumsum(self.sizes[order]) // size)) + 1
         return np.split(order, ends) if len(order) else []
 

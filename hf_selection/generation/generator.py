@@ -36,7 +36,8 @@ class Generator:
         self.model, self.tokenizer, self.seed = models.working_copy(model, dtype), copy.deepcopy(tokenizer), seed
         if not (hasattr(self.model, "generate") and self.model.can_generate()):
             raise TypeError(
-                f"{type(self.model).__name__} cannot generate. Load it with AutoModelForSeq2SeqLM or AutoModelForCausalLM."
+                f"{type(self.model).__name__} cannot generate. "
+                "Load it with AutoModelForSeq2SeqLM or AutoModelForCausalLM."
             )
         self.options, self._weights = options, models.weights_digest(model)
         self.prompter = Prompter(self.tokenizer, self.model.config, prompt, max_length, options["max_new_tokens"])

@@ -36,4 +36,6 @@ def read_lines(file: Path, encoding: str) -> Iterator[str]:
         for number, line in enumerate(iter(lambda: stream.readline(LONGEST_CELL + 1), ""), 1):
             if len(line) > LONGEST_CELL:
                 raise InputError(file, number, f"the line {TOO_LONG}")
+            if number == 1 and "\0" in line:
+                raise UnicodeError("it holds null characters")
             yield line.removeprefix("\ufeff")

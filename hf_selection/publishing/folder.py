@@ -57,7 +57,8 @@ def check_writable(folder: Path) -> None:
     earlier = read_manifest(folder)
     if foreign := sorted(set(_files(folder)) - set(earlier.files)):
         raise ValueError(
-            f"{folder / foreign[0]} was not written by hf_selection, and would be lost. Move it, or choose another folder."
+            f"{folder / foreign[0]} was not written by hf_selection, and would be lost. "
+            "Move it, or choose another folder."
         )
     card.render_card(earlier, existing_card(folder))
 
@@ -70,7 +71,8 @@ def check_splits(splits: Mapping[str, Dataset]) -> None:
             )
         if len(split) and split.features != splits["train"].features:
             raise ValueError(
-                f"Split {name!r} has other columns or types than 'train', so they could not be loaded together. Make them alike."
+                f"Split {name!r} has other columns or types than 'train', so they could not be loaded together. "
+                "Make them alike."
             )
 
 

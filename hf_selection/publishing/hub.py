@@ -80,11 +80,16 @@ def push_folder(local: Path, repo_id: str, *, private: bool | None, token: str |
             )
     try:
         return _commit(HfApi(token=token), local, facts, repo_id, private)
-    except HfHubHTTPError as error:
-        status = error.response.status_code
+    except (HfHubHTTPError, RuntimeError) as error:  # the second wraps what goes wrong with a large file
+        status = getattr(
+            getattr(error if isinstance(error, HfHubHTTPError) else error.__cause__, "response", None),
+            "status_code",
+            "no answer",
+        )
         if status in (401, 403):
             raise PermissionError(
-                f"The Hub refused the token ({status}) for {repo_id}. Run `hf auth login` with a token that may write there."
+                f"The Hub refused the token ({status}) for {repo_id}. "
+                "Run `hf auth login` with a token that may write there."
             ) from error
         raise OSError(
             f"The upload to {repo_id} failed ({status}), and no file there changed. Try again.\n{error}"
@@ -111,7 +116,7 @@ def _commit(api: HfApi, local: Path, facts: Manifest, repo_id: str, private: boo
     present = {sibling.rfilename for sibling in info.siblings or []}
     operations: list[CommitOperationAdd | CommitOperationDelete] = [
         CommitOperationAdd(*item) for item in contents.items()
-    ]  # type: ignore[arg-type]
+    ]
     operations += [CommitOperationDelete(name) for name in earlier if name in present and name not in contents]
     commit = api.create_commit(
         repo_id, operations, commit_message="Upload selected data", repo_type="dataset", parent_commit=info.sha

@@ -198,7 +198,7 @@ class Views:
         return np.select([~self.stayed[rows], regenerated], ["removed", "regenerated"], "kept").tolist()
 
     def _labels(self, dataset: Dataset, rows: np.ndarray) -> list[str]:
-        return _labels(dataset, self.label, rows) if self.label in dataset.column_names else [""] * len(rows)
+        return _labels(dataset, str(self.label), rows) if self.label in dataset.column_names else [""] * len(rows)
 
 
 def suspect_rows(
@@ -227,7 +227,9 @@ def _texts(dataset: Dataset, names: list[str], rows: np.ndarray, limit: int) -> 
 
 
 def _clipped(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    """Cut by UTF-16 units, which is what a character costs in the page's JSON."""
+    start = text[:limit].encode("utf-16-le")[: 2 * limit].decode("utf-16-le", "ignore")
+    return text if start == text else start + "…"
 
 
 def _sample(rows: np.ndarray, most: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numba
 import numpy as np
@@ -35,7 +35,7 @@ class Scorer:
         """The new columns for all rows, of which there is at least one. `shared` divides them among processes."""
         return run_on_text(self.compute, rows, shared=shared, label=type(self).__name__ if shared else None)
 
-    def fitted(self, dataset: Any) -> "Scorer":
+    def fitted(self, dataset: Any) -> Self:
         """The scorer to use for this split."""
         return self
 

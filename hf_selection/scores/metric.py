@@ -101,7 +101,8 @@ class TitleQuality(evaluate.Metric):
             references = decode(output.label_ids)
             if targets is not None and not self._are_labels_of(targets, references):
                 raise ValueError(
-                    "The Trainer evaluated other rows than the metric's, or in another order, as `group_by_length` makes it do. "
+                    "The Trainer evaluated other rows than the metric's, or in another order, as `group_by_length` "
+                    "makes it do. "
                     "Give both the same rows, or leave out `dataset`."
                 )
             return self.compute(predictions=decode(output.predictions), references=references, sources=sources)

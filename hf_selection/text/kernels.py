@@ -4,14 +4,16 @@ All release the GIL and are run from plain threads: `parallel=True` would kill a
 Indices in the hot loops are unsigned, which spares numba's check for negative ones.
 """
 
+from typing import Any
+
 import numpy as np
 import xxhash
 from numba import njit, uint64
 
 from hf_selection.text.scripts import IDEOGRAPH, LETTER, MARK, SEPARATOR
 
-_ONE, _TWO, _THREE = np.arange(1, 4, dtype=np.uint64)
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_UNSIGNED: Any = np.array([1, 2, 3, 0x9E3779B97F4A7C15], np.uint64)
+_ONE, _TWO, _THREE, _GOLDEN = _UNSIGNED
 _ASCII = [chr(point).lower() for point in range(128)]
 _ASCII_CODES = np.array([xxhash.xxh3_64_intdigest(character.encode()) for character in _ASCII], np.uint64)
 _ASCII_MASKS = np.array([character.isalnum() * (2**64 - 1) for character in _ASCII], np.uint64)

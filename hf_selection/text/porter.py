@@ -26,7 +26,8 @@ _TENSES = _rules("ied>i eed>ee ed ing")
 _LOST_E = _rules("at bl iz")
 _DOUBLE_SUFFIXES = _rules(
     "alli>al logi>log ational>ate tional>tion enci>ence anci>ance izer>ize bli>ble entli>ent eli>e ousli>ous "
-    "ization>ize ation>ate ator>ate alism>al iveness>ive fulness>ful ousness>ous aliti>al iviti>ive biliti>ble fulli>ful"
+    "ization>ize ation>ate ator>ate alism>al iveness>ive fulness>ful ousness>ous aliti>al iviti>ive biliti>ble "
+    "fulli>ful"
 )
 _SUFFIXES = _rules("icate>ic ative alize>al iciti>ic ical>ic ful ness")
 _LAST_SUFFIXES = _rules("ion al ance ence er ic able ible ant ement ment ent ou ism ate iti ous ive ize")

@@ -138,7 +138,7 @@ class _Tagger:
             raise TrackingError(f"The collator must return a dictionary of tensors, not {type(batch).__name__}.")
         tags = np.zeros((len(rows), 1, 2), np.int64)
         tags[:, 0, 0] = rows
-        if len(rows) > 1 and _is_flattened(batch, lengths):
+        if lengths and len(rows) > 1 and _is_flattened(batch, lengths):
             tags[:, 0, 1] = lengths
             tags = tags.reshape(1, -1, 2)
         else:
@@ -156,10 +156,10 @@ def _all_have(examples: Any, name: str) -> bool:
     return isinstance(examples, list) and isinstance(examples[0], Mapping) and all(name in row for row in examples)
 
 
-def _is_flattened(batch: Mapping[str, Any], lengths: list[int] | None) -> bool:
+def _is_flattened(batch: Mapping[str, Any], lengths: list[int]) -> bool:
     """Whether the rows lie end to end in one, as padding-free collators put them."""
     ids, positions = batch.get("input_ids"), batch.get("position_ids")
-    if lengths is None or ids is None or len(ids) != 1 or ids.shape[-1] < sum(lengths):
+    if ids is None or len(ids) != 1 or ids.shape[-1] < sum(lengths):
         return False
     if positions is None:
         return ids.shape[-1] == sum(lengths)
@@ -187,7 +187,7 @@ def _marks(examples: Any) -> dict[str, list[int]]:
 def _check_order(marks: dict[str, list[int]], batch: Mapping[str, Any]) -> None:
     found = {"labels": batch.get("labels")}
     if isinstance(ids := batch.get("input_ids"), torch.Tensor) and "sums" in marks:
-        mask = batch.get("attention_mask")
+        mask: Any = batch.get("attention_mask")
         mask = mask if getattr(mask, "shape", None) == ids.shape else torch.ones_like(ids)
         found |= {"lengths": mask.sum(-1), "sums": (ids * mask).sum(-1)}
     for name, before in marks.items():
@@ -220,18 +220,19 @@ class _Slicer:
 
 
 @cache
-def _traceable(kind: type) -> type:
+def _traceable(kind: Any) -> type:
     """A subclass of a batch's own type that a weak reference can follow."""
 
     def __getitem__(self: Any, key: Any) -> Any:
         # The dispatcher fills an uneven last batch from a slice of the first, and asks that slice for its tags.
-        return self.hidden_tags if key == _TAGS else kind.__getitem__(self, key)  # type: ignore[attr-defined]
+        return self.hidden_tags if key == _TAGS else kind.__getitem__(self, key)
 
     return type(kind.__name__, (kind,), {"__getitem__": __getitem__})
 
 
 def _deliver(batch: Any, tags: np.ndarray) -> Any:
-    batch = _traceable(type(batch))(dict(batch))
+    kind: Any = type(batch)
+    batch = _traceable(kind)(dict(batch))
     key = id(batch)
     _delivered[key] = weakref.ref(batch, lambda _: _delivered.pop(key, None)), tags
     return batch

@@ -38,6 +38,7 @@ class ForgettingCallback(TrackingCallback):
 
     key = "hf_selection.forgetting"
     _totals: Totals | None = None
+    _epoch: list[int]  # its looks, right ones and forgetting events so far
 
     def add_columns(self, dataset: Any, *, check_order: bool = True) -> Any:
         """The dataset with the tracked columns. Of a `DatasetDict`, "train" gets values and the others nulls.
@@ -97,7 +98,7 @@ class ForgettingCallback(TrackingCallback):
 
     def _start(self, rows: int | None, stored: State | None) -> None:
         self._totals = Totals.from_arrays(stored.arrays) if stored else Totals(rows)
-        self._epoch = stored.facts["epoch"] if stored else [0, 0, 0]  # its looks, right ones and forgetting events
+        self._epoch = stored.facts["epoch"] if stored else [0, 0, 0]
         self._run = stored.facts["run"] if stored else {}
 
     def _take(self, looks: np.ndarray) -> None:

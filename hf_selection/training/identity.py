@@ -74,7 +74,7 @@ def _unrelated(tokens: list[int], dataset: Dataset) -> bool:
     if not sizes or sum(sizes).mean() < np.mean(tokens):  # type: ignore[union-attr]
         return False
     ranks = [np.searchsorted(np.sort(values), values) for values in (tokens, *sizes, sum(sizes)) if np.ptp(values)]
-    return len(ranks) > 1 and np.corrcoef(ranks)[0, 1:].max() < 3 / np.sqrt(len(tokens))
+    return len(ranks) > 1 and np.asarray(np.corrcoef(ranks))[0, 1:].max() < 3 / np.sqrt(len(tokens))
 
 
 def _hash(value: Any) -> str:

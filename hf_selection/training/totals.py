@@ -32,7 +32,7 @@ class Totals:
 
     def __init__(self, rows: int | None) -> None:
         self.index = Index() if rows is None else None
-        self.arrays = {name: np.zeros(rows or 1, kind) for name, kind in _ARRAYS.items()}
+        self.arrays: dict[str, np.ndarray] = {name: np.zeros(rows or 1, kind) for name, kind in _ARRAYS.items()}
 
     def add(self, looks: np.ndarray) -> int:
         """Take in looks sorted by row, then step. Returns the number of forgetting events among them."""

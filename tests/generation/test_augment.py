@@ -24,10 +24,17 @@ def scripted(monkeypatch):
         return [[answers[self.tokenizer.decode(ids[:1])]] for ids in inputs]
 
     monkeypatch.setattr(Generator, "_batch", batch)
-    rows = Dataset.from_dict({"abstract": ["w7", "w1 w2", "w3", "w5", "[No abstract available]"], "title": ["w7", "old", "old", "old", "abstract"]})
+    rows = Dataset.from_dict(
+        {
+            "abstract": ["w7", "w1 w2", "w3", "w5", "[No abstract available]"],
+            "title": ["w7", "old", "old", "old", "abstract"],
+        }
+    )
 
     def augment(change=lambda rows: rows, **options):
-        return hfs.augment_with_generated(change(rows), tiny.model("Seq2SeqLM", "bart"), tiny.tokenizer(), candidates=1, **options)
+        return hfs.augment_with_generated(
+            change(rows), tiny.model("Seq2SeqLM", "bart"), tiny.tokenizer(), candidates=1, **options
+        )
 
     return augment
 
@@ -74,7 +81,9 @@ def test_by_entailment_regenerates_what_is_not_entailed(models):
     scorer = hfs.Entailment(model=models["nli"])
     scored = hfs.score(tiny.pairs(12), scorer, hfs.RougeRecall())
     model = tiny.model("Seq2SeqLM", "bart")
-    result = hfs.augment_with_generated(scored, model, tiny.tokenizer(), by=scorer, on_unsupported="replace", max_new_tokens=4)
+    result = hfs.augment_with_generated(
+        scored, model, tiny.tokenizer(), by=scorer, on_unsupported="replace", max_new_tokens=4
+    )
     assert result["generated"][:] == [not entailed for entailed in scored["entailed"]] and any(result["generated"])
     fresh = hfs.score(result, scorer, hfs.RougeRecall())
     for column in ("entailment", "rouge_recall"):
@@ -90,11 +99,18 @@ def test_by_entailment_regenerates_what_is_not_entailed(models):
 )
 def test_titles_equal_stock_generate_row_by_row(task, kind, prompt):
     rows, model, tokenizer = tiny.pairs(13), tiny.model(task, kind), tiny.tokenizer()
-    options = {"max_new_tokens": 6, "min_new_tokens": 2, "forced_eos_token_id": 2, "suppress_tokens": [0, 1, 3, 4, tiny.VOCABULARY["\n"]]}
+    options = {
+        "max_new_tokens": 6,
+        "min_new_tokens": 2,
+        "forced_eos_token_id": 2,
+        "suppress_tokens": [0, 1, 3, 4, tiny.VOCABULARY["\n"]],
+    }
     result = hfs.augment_with_generated(rows, model, tokenizer, on_unsupported="replace", candidates=1, **options)
     assert result["generated"][:] == [row % 3 == 0 for row in range(13)]
     for row in result.filter(lambda row: row["generated"]):
-        ids = tokenizer(prompt.format(row["abstract"]), add_special_tokens=task == "Seq2SeqLM", return_tensors="pt").input_ids
+        ids = tokenizer(
+            prompt.format(row["abstract"]), add_special_tokens=task == "Seq2SeqLM", return_tensors="pt"
+        ).input_ids
         output = model.eval().generate(ids, num_beams=5, **options)[0, ids.shape[1] * (task == "CausalLM") :]
         assert row["title"] == tokenizer.decode(output, skip_special_tokens=True).strip()
 
@@ -104,7 +120,10 @@ def test_titles_equal_stock_generate_row_by_row(task, kind, prompt):
 def test_beams_share_one_cross_attention_cache_with_the_same_scores(kind, attention):
     stock = tiny.model("Seq2SeqLM", kind).eval()
     stock.set_attn_implementation(attention)
-    shared, inputs = copy.deepcopy(stock), tiny.tokenizer()(tiny.pairs(3)["abstract"][:], padding=True, return_tensors="pt")
+    shared, inputs = (
+        copy.deepcopy(stock),
+        tiny.tokenizer()(tiny.pairs(3)["abstract"][:], padding=True, return_tensors="pt"),
+    )
     share_cross_attention(shared, 4)
     options = {"num_beams": 4, "max_new_tokens": 5, "return_dict_in_generate": True, "output_scores": True}
     ours, theirs = shared.generate(**inputs, **options), stock.generate(**inputs, **options)
@@ -120,7 +139,12 @@ def test_the_callers_objects_are_left_as_they_were():
     def state():
         modules = [(module.training, len(module._forward_hooks)) for module in model.modules()]
         weights = [(weight.dtype, weight.requires_grad, weight.sum().item()) for weight in model.parameters()]
-        settings = model.generation_config.to_dict(), tokenizer.pad_token, tokenizer.padding_side, tokenizer.backend_tokenizer.to_str()
+        settings = (
+            model.generation_config.to_dict(),
+            tokenizer.pad_token,
+            tokenizer.padding_side,
+            tokenizer.backend_tokenizer.to_str(),
+        )
         return modules, weights, settings, torch.get_rng_state().tolist()
 
     before = state()
@@ -139,7 +163,9 @@ def test_out_of_memory_halves_the_batch(monkeypatch):
 
     def titles():
         model = tiny.model("Seq2SeqLM", "bart")
-        return hfs.augment_with_generated(tiny.pairs(24), model, tiny.tokenizer(), on_unsupported="replace", max_new_tokens=4)["title"][:]
+        return hfs.augment_with_generated(
+            tiny.pairs(24), model, tiny.tokenizer(), on_unsupported="replace", max_new_tokens=4
+        )["title"][:]
 
     monkeypatch.setattr("datasets.is_caching_enabled", lambda: False)
     wanted = titles()
@@ -150,7 +176,10 @@ def test_out_of_memory_halves_the_batch(monkeypatch):
 
 def test_a_long_source_is_cut_but_the_template_is_not():
     tokenizer = tiny.tokenizer()
-    for task, kind, wanted in [("CausalLM", "gpt2", "w1 w1 w1 w1 Title :"), ("Seq2SeqLM", "t5", "summarize : w1 w1 w1 </s>")]:
+    for task, kind, wanted in [
+        ("CausalLM", "gpt2", "w1 w1 w1 w1 Title :"),
+        ("Seq2SeqLM", "t5", "summarize : w1 w1 w1 </s>"),
+    ]:
         prompter = Prompter(tokenizer, tiny.model(task, kind).config, None, 6)
         assert tokenizer.decode(prompter(["w1 " * 30])[0]) == wanted
 

@@ -43,7 +43,9 @@ def test_any_view_keeps_its_rows_and_order(on_disk, view):
     assert rows.column_names == ["abstract", "title"] and not recipe.steps_of(rows)
 
 
-@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.list_(pa.string()), pa.large_list(pa.large_string())])
+@pytest.mark.parametrize(
+    "kind", [pa.string(), pa.large_string(), pa.list_(pa.string()), pa.large_list(pa.large_string())]
+)
 def test_column_types_with_nulls_slices_and_chunks(kind):
     values = ["x", "a b", None, "c", ""] if "list" not in str(kind) else [["x"], ["a", None, "b"], None, ["c"], []]
     column = pa.chunked_array([pa.array(values, kind)[1:3], pa.array(values, kind)[3:]])

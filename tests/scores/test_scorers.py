@@ -52,7 +52,9 @@ def test_covariance_of_text(models, encoder):
     rows, model, tokenizer = tiny.labelled(10), AutoModel.from_pretrained(models["nli"]), tiny.tokenizer()
     ids = [tokenizer(text, add_special_tokens=encoder, return_tensors="pt").input_ids for text in rows["text"]]
     with torch.no_grad():
-        vectors = np.array([(model(row)[0] if encoder else model.get_input_embeddings()(row))[0].mean(0).numpy() for row in ids])
+        vectors = np.array(
+            [(model(row)[0] if encoder else model.get_input_embeddings()(row))[0].mean(0).numpy() for row in ids]
+        )
     scorer = hfs.Covariance("text", model=models["nli"], batch_size=4, encoder=encoder)
     assert three_ways(rows, scorer, "covariance") == pytest.approx(numpy_covariances(vectors, 4), abs=1e-5)
 
@@ -65,7 +67,9 @@ def test_covariance_refuses_broken_vectors(vectors):
 
 def test_entailment_finds_its_class_and_cuts_only_the_source(models):
     extra = [("w1 " * 200, "w2 " * 100), ("w1", "w2 " * 200), (None, "w1")]
-    rows = Dataset.from_list(tiny.pairs(6).to_list() + [{"abstract": source, "title": target} for source, target in extra])
+    rows = Dataset.from_list(
+        tiny.pairs(6).to_list() + [{"abstract": source, "title": target} for source, target in extra]
+    )
     model, tokenizer = AutoModelForSequenceClassification.from_pretrained(models["nli"]), tiny.tokenizer()
     inputs = [tokenizer(*row.values(), truncation="only_first", return_tensors="pt") for row in rows.take(7)]
     wanted = torch.cat([model(**one).logits.softmax(-1) for one in inputs]).detach()

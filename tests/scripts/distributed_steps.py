@@ -32,11 +32,20 @@ def counted(self, table):
 Generator._piece = counted
 early = oracle.trainer(folder / "early", max_steps=2) if mishap == "trainer first" else None
 rows = load_from_disk(folder / "rows").shuffle(seed=0)
-scorers = hfs.RougeRecall(), hfs.Tfidf("abstract"), hfs.Entailment(model=nli), hfs.Covariance("abstract", model=nli, batch_size=4, encoder=True)
+scorers = (
+    hfs.RougeRecall(),
+    hfs.Tfidf("abstract"),
+    hfs.Entailment(model=nli),
+    hfs.Covariance("abstract", model=nli, batch_size=4, encoder=True),
+)
 scored, model = hfs.score(rows, *scorers), tiny.model("Seq2SeqLM", "bart")
-result = hfs.augment_with_generated(scored, model, tiny.tokenizer(), on_unsupported="replace", max_new_tokens=5).to_dict()
+result = hfs.augment_with_generated(
+    scored, model, tiny.tokenizer(), on_unsupported="replace", max_new_tokens=5
+).to_dict()
 count = sum(generated)
-sampled = hfs.augment_with_generated(scored, model, tiny.tokenizer(), on_unsupported="replace", max_new_tokens=5, do_sample=True)
+sampled = hfs.augment_with_generated(
+    scored, model, tiny.tokenizer(), on_unsupported="replace", max_new_tokens=5, do_sample=True
+)
 result |= {"sampled": sampled["title"][:], "one row": hfs.score(rows.take(1), *scorers).to_dict()}
 trainer = early or oracle.trainer(folder / "late", max_steps=2)
 trainer.train()

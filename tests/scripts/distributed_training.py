@@ -21,14 +21,33 @@ for arguments in [
 oracle.check(folder, lambda: {"dataset": even}, accelerator_config={"dispatch_batches": True})
 for dispatch in (True, False):
     stream = even.to_iterable_dataset()
-    oracle.check(folder, lambda stream=stream: {"dataset": stream}, even, max_steps=12, accelerator_config={"dispatch_batches": dispatch})
+    oracle.check(
+        folder,
+        lambda stream=stream: {"dataset": stream},
+        even,
+        max_steps=12,
+        accelerator_config={"dispatch_batches": dispatch},
+    )
 
-for dispatch in (False, True):
-    arguments = {"num_train_epochs": 4, "save_strategy": "steps", "save_steps": 4, "accelerator_config": {"dispatch_batches": dispatch}}
-    whole = oracle.trainer(folder / "whole", even, callbacks=[hfs.ResamplingCallback(), hfs.ForgettingCallback()], **arguments)
+# Within an epoch, accelerate's dispatcher resumes at other rows with or without a callback.
+for dispatch, step in [(False, 8), (True, 10)]:
+    arguments = {
+        "num_train_epochs": 4,
+        "save_strategy": "steps",
+        "save_steps": 2,
+        "accelerator_config": {"dispatch_batches": dispatch},
+    }
+    whole = oracle.trainer(
+        folder / "whole", even, callbacks=[hfs.ResamplingCallback(), hfs.ForgettingCallback()], **arguments
+    )
     whole.train()
-    resumed = oracle.trainer(folder / "resumed", even, callbacks=[hfs.ResamplingCallback(), callback := hfs.ForgettingCallback()], **arguments)
-    resumed.train(resume_from_checkpoint=str(folder / "whole/checkpoint-8"))
+    resumed = oracle.trainer(
+        folder / "resumed",
+        even,
+        callbacks=[hfs.ResamplingCallback(), callback := hfs.ForgettingCallback()],
+        **arguments,
+    )
+    resumed.train(resume_from_checkpoint=str(folder / f"whole/checkpoint-{step}"))
     looks = gather_object(whole.looks)
     assert len({row for step, row, _ in looks if step == 6}) == 8  # the processes draw different rows
     assert oracle.weights(resumed) == oracle.weights(whole)

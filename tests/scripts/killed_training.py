@@ -16,4 +16,6 @@ class Killer(TrainerCallback):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-oracle.trainer(sys.argv[1], callbacks=[Killer(), hfs.ForgettingCallback()], save_strategy="steps", save_steps=7, save_total_limit=1).train()
+oracle.trainer(
+    sys.argv[1], callbacks=[Killer(), hfs.ForgettingCallback()], save_strategy="steps", save_steps=7, save_total_limit=1
+).train()

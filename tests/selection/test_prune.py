@@ -7,8 +7,15 @@ import hf_selection as hfs
 
 def tracked(confidence, **columns):
     confidence, count = np.array(confidence), len(confidence)
-    usual = {"times_seen": [3] * count, "forgetting_events": [0] * count, "learned": confidence > 0.1, "label": [0] * count}
-    return Dataset.from_dict(usual | {"confidence": confidence, "margin": confidence - 0.5, "place": range(count)} | columns)
+    usual = {
+        "times_seen": [3] * count,
+        "forgetting_events": [0] * count,
+        "learned": confidence > 0.1,
+        "label": [0] * count,
+    }
+    return Dataset.from_dict(
+        usual | {"confidence": confidence, "margin": confidence - 0.5, "place": range(count)} | columns
+    )
 
 
 def test_soft_prefers_hard_rows_and_takes_suspects_last():

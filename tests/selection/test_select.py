@@ -12,7 +12,11 @@ import hf_selection as hfs
 SCORE = st.sampled_from([0.0, 0.5, 1.0, None, float("nan")])
 
 
-@given(st.lists(st.tuples(SCORE, st.sampled_from(["a", "b", "c", None])), min_size=1, max_size=40), st.floats(0, 1), st.sampled_from(["highest", "lowest"]))
+@given(
+    st.lists(st.tuples(SCORE, st.sampled_from(["a", "b", "c", None])), min_size=1, max_size=40),
+    st.floats(0, 1),
+    st.sampled_from(["highest", "lowest"]),
+)
 def test_count_shares_order_and_ranking(rows, fraction, keep):
     scores, labels = map(list, zip(*rows))
     data = Dataset.from_dict({"score": scores, "label": labels, "place": range(len(rows))})
@@ -33,7 +37,9 @@ def test_ties_follow_the_seed_not_the_position():
 
 
 def test_a_row_never_learned_is_the_most_forgotten():
-    data = Dataset.from_dict({"forgetting_events": [0, 3, 0, None], "learned": [True, True, False, None], "place": range(4)})
+    data = Dataset.from_dict(
+        {"forgetting_events": [0, 3, 0, None], "learned": [True, True, False, None], "place": range(4)}
+    )
     assert hfs.select(data, "forgetting_events", fraction=0.25)["place"][:] == [2]
     assert hfs.select(data, "forgetting_events", fraction=0.5, keep="lowest")["place"][:] == [0, 1]
 
@@ -64,7 +70,10 @@ def test_mistakes_are_named(options, message):
 @pytest.mark.parametrize(("name", "split"), [("arxiv", "train"), ("csl", "test")])
 def test_auto_finds_swapped_titles(corpus, name, split):
     rows = corpus(name, split)
-    titles, swapped = np.array(rows["title"][:], object), np.random.default_rng(0).permutation(len(rows))[: len(rows) // 10]
+    titles, swapped = (
+        np.array(rows["title"][:], object),
+        np.random.default_rng(0).permutation(len(rows))[: len(rows) // 10],
+    )
     titles[swapped] = titles[np.roll(swapped, 1)]
     scorer = hfs.RougeRecall(idf=True)
     scored = hfs.score(rows.remove_columns("title").add_column("title", titles.tolist()), scorer)
@@ -75,7 +84,9 @@ def test_auto_finds_swapped_titles(corpus, name, split):
 
 
 def test_auto_keeps_all_of_a_clean_set_and_refuses_a_tiny_one():
-    rows = Dataset.from_dict({"abstract": [f"about topic{n}" for n in range(30)], "title": [f"topic{n}" for n in range(30)]})
+    rows = Dataset.from_dict(
+        {"abstract": [f"about topic{n}" for n in range(30)], "title": [f"topic{n}" for n in range(30)]}
+    )
     assert len(hfs.select(hfs.score(rows, hfs.RougeRecall()), "rouge_recall", threshold="auto")) == 30
     with pytest.raises(ValueError, match="Give a number"):
         hfs.find_threshold(rows.take(5), hfs.RougeRecall())

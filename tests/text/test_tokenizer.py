@@ -16,7 +16,8 @@ from hf_selection.text.tokenizer import Tokenizer
 
 SUFFIXES = (
     "s ies sses ied eed ed ing y yy at bl iz ational tional enci anci izer bli alli entli eli ousli ization ation ator "
-    "alism iveness fulness ousness aliti iviti biliti fulli logi icate ative alize iciti ical ful ness al ance ence er ic "
+    "alism iveness fulness ousness aliti iviti biliti fulli logi icate ative alize iciti ical ful ness al ance ence "
+    "er ic "
     "able ible ant ement ment ent ion ou ism ate iti ous ive ize e ll zz skies dying news inning howe proceed"
 )
 WORD = st.lists(st.sampled_from([*SUFFIXES.split(), *"abcdelostwxy1"]), min_size=1, max_size=5).map("".join)
@@ -72,7 +73,9 @@ def test_a_real_vocabulary_stems_as_in_nltk(corpus):
 def test_real_ascii_rows_equal_rouge_score(corpus, stem):
     rows = corpus("scitldr", "test").filter(lambda row: (row["abstract"] + row["title"]).isascii())[:]
     assert len(rows["title"]) > 400
-    assert recall(rows["abstract"], rows["title"], stem=stem).tolist() == reference(rows["abstract"], rows["title"], stem)
+    assert recall(rows["abstract"], rows["title"], stem=stem).tolist() == reference(
+        rows["abstract"], rows["title"], stem
+    )
 
 
 @pytest.mark.parametrize("language", LANGUAGES)

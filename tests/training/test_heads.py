@@ -11,8 +11,9 @@ import hf_selection as hfs
 
 
 def causal(outputs, batch, row):
-    labels = batch["labels"][row]
-    return judge_targets(outputs.logits[row, -len(labels) : -1], labels[1:], 0.5)
+    logits, labels = outputs.logits[row, :-1], batch["labels"][row]
+    count = min(len(logits), len(labels))  # after a tuned prompt, the first token is predicted too
+    return judge_targets(logits[-count:], labels[-count:], 0.5)
 
 
 def unshifted(share):
@@ -39,16 +40,27 @@ def masked(ids, rng):
 
 
 HEADS = {
-    "multi-label": (lambda: tiny.model(num_labels=3), oracle.rows(lambda _, rng: rng.integers(2, size=3).astype(float)), multi_label),
+    "multi-label": (
+        lambda: tiny.model(num_labels=3),
+        oracle.rows(lambda _, rng: rng.integers(2, size=3).astype(float)),
+        multi_label,
+    ),
     "multiple choice": (
         lambda: tiny.model("MultipleChoice"),
         oracle.rows(length=4).map(lambda row: {"input_ids": [row["input_ids"], row["input_ids"][::-1], [9] * 5]}),
         oracle.judge_class,
     ),
-    "tokens": (lambda: tiny.model("TokenClassification"), oracle.rows(lambda ids, _: [-100] + [token % 2 for token in ids[1:]]), unshifted(1)),
+    "tokens": (
+        lambda: tiny.model("TokenClassification"),
+        oracle.rows(lambda ids, _: [-100] + [token % 2 for token in ids[1:]]),
+        unshifted(1),
+    ),
     "spans": (
         lambda: tiny.model("QuestionAnswering"),
-        oracle.rows().map(lambda row: {"start_positions": row["labels"], "end_positions": [1, 2, 50][row["labels"]]}, remove_columns="labels"),
+        oracle.rows().map(
+            lambda row: {"start_positions": row["labels"], "end_positions": [1, 2, 50][row["labels"]]},
+            remove_columns="labels",
+        ),
         span,
     ),
     "masked": (lambda: tiny.model("MaskedLM"), oracle.rows(masked), unshifted(0.5)),
@@ -56,9 +68,15 @@ HEADS = {
     "llama": (lambda: tiny.model("CausalLM", "llama"), oracle.rows(same), causal),
     "gpt2": (lambda: tiny.model("CausalLM", "gpt2"), oracle.rows(same), causal),
     "causal, but not shifting": (lambda: tiny.model("CausalLM", "bart"), oracle.rows(same), unshifted(0.5)),
-    "lora": (lambda: peft.get_peft_model(tiny.model("CausalLM", "llama"), peft.LoraConfig(task_type="CAUSAL_LM")), oracle.rows(same), causal),
+    "lora": (
+        lambda: peft.get_peft_model(tiny.model("CausalLM", "llama"), peft.LoraConfig(task_type="CAUSAL_LM")),
+        oracle.rows(same),
+        causal,
+    ),
     "prompt tuning": (
-        lambda: peft.get_peft_model(tiny.model("CausalLM", "llama"), peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)),
+        lambda: peft.get_peft_model(
+            tiny.model("CausalLM", "llama"), peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)
+        ),
         oracle.rows(same),
         causal,
     ),
@@ -86,17 +104,40 @@ def test_a_tie_is_wrong(tmp_path):
 @pytest.mark.parametrize("padding_free", [False, True])
 @pytest.mark.parametrize("fused", [False, True])
 def test_trl_and_flattened_batches_against_each_row_alone(tmp_path, fused, padding_free):
-    model, rows, callback = tiny.model("CausalLM", "llama", use_cache=False), oracle.rows(same), hfs.ForgettingCallback()
+    model, rows, callback = (
+        tiny.model("CausalLM", "llama", use_cache=False),
+        oracle.rows(same),
+        hfs.ForgettingCallback(),
+    )
     looks = []
     for row, ids in enumerate(map(torch.tensor, rows["input_ids"])):
         looks.append((0, row, judge_targets(model(ids[None]).logits[0, :-1].detach(), ids[1:], 0.5)))
     if fused:
-        arguments = trl.SFTConfig(str(tmp_path), num_train_epochs=1, learning_rate=0, use_cpu=True, bf16=False, padding_free=padding_free, max_length=None)
-        trl.SFTTrainer(model, arguments, train_dataset=rows, processing_class=tiny.tokenizer(), callbacks=[callback]).train()
+        arguments = trl.SFTConfig(
+            str(tmp_path),
+            num_train_epochs=1,
+            learning_rate=0,
+            use_cpu=True,
+            bf16=False,
+            padding_free=padding_free,
+            max_length=None,
+        )
+        trl.SFTTrainer(
+            model, arguments, train_dataset=rows, processing_class=tiny.tokenizer(), callbacks=[callback]
+        ).train()
         assert set(callback.add_columns(rows)["margin"]) == {None}
     else:
         collator = {"data_collator": transformers.DataCollatorWithFlattening()} if padding_free else None
-        oracle.trainer(tmp_path, rows, model, [callback], transformers.Trainer, options=collator, num_train_epochs=1, learning_rate=0).train()
+        oracle.trainer(
+            tmp_path,
+            rows,
+            model,
+            [callback],
+            transformers.Trainer,
+            options=collator,
+            num_train_epochs=1,
+            learning_rate=0,
+        ).train()
     oracle.assert_agrees(callback, looks, rows, skip=["margin"] * fused)
 
 
@@ -121,7 +162,9 @@ def test_a_model_with_its_own_forward(tmp_path, probabilities):
 
     rows = oracle.rows(lambda _, rng: int(rng.integers(2)))
     callback = hfs.ForgettingCallback(gold if probabilities else lambda outputs, labels: gold(outputs, labels) > 0.5)
-    collator = {"data_collator": lambda examples: {k: v for k, v in oracle.collate(examples).items() if k != "attention_mask"}}
+    collator = {
+        "data_collator": lambda examples: {k: v for k, v in oracle.collate(examples).items() if k != "attention_mask"}
+    }
     (trainer := oracle.trainer(tmp_path, rows, Siamese(), [callback], judge=judge, options=collator)).train()
     oracle.assert_agrees(callback, trainer.looks, rows, skip=[] if probabilities else oracle.COLUMNS[3:])
     assert (None in callback.add_columns(rows)["confidence"]) != probabilities
@@ -146,7 +189,9 @@ def reverse(inputs):
     "call",
     [
         lambda model, inputs: model(**inputs, return_dict=False)[0],
-        lambda model, inputs: torch.nn.functional.cross_entropy(model(inputs["input_ids"], inputs["attention_mask"]).logits, inputs["labels"]),
+        lambda model, inputs: torch.nn.functional.cross_entropy(
+            model(inputs["input_ids"], inputs["attention_mask"]).logits, inputs["labels"]
+        ),
         lambda model, inputs: model(**inputs).loss + model(**reverse(inputs)).loss,
         lambda model, inputs: model(**{name: value.clone() for name, value in inputs.items()}).loss,
     ],
@@ -155,7 +200,9 @@ def reverse(inputs):
 def test_other_ways_to_call_the_model(tmp_path, call):
     callback = hfs.ForgettingCallback()
     (usual := oracle.trainer(tmp_path, max_steps=1, per_device_train_batch_size=20)).train()
-    oracle.trainer(tmp_path, callbacks=[callback], kind=calling(call), max_steps=1, per_device_train_batch_size=20).train()
+    oracle.trainer(
+        tmp_path, callbacks=[callback], kind=calling(call), max_steps=1, per_device_train_batch_size=20
+    ).train()
     oracle.assert_agrees(callback, usual.looks)
 
 
@@ -196,4 +243,6 @@ def test_set_ups_that_are_refused(tmp_path, name, value, message):
     trainer = oracle.trainer(tmp_path)
     setattr(trainer.args, name, value)
     with pytest.raises(ValueError, match=message):
-        hfs.ForgettingCallback().on_train_begin(trainer.args, trainer.state, None, model=trainer.model, train_dataloader=None)
+        hfs.ForgettingCallback().on_train_begin(
+            trainer.args, trainer.state, None, model=trainer.model, train_dataloader=None
+        )

@@ -20,7 +20,11 @@ import hf_selection as hfs
         {"dataloader_num_workers": 2},
         {"dataloader_num_workers": 2, "dataloader_persistent_workers": True},
         {"dataloader_num_workers": 2, "dataloader_in_order": False},
-        {"dataloader_num_workers": 1, "dataloader_persistent_workers": True, "dataloader_multiprocessing_context": "spawn"},
+        {
+            "dataloader_num_workers": 1,
+            "dataloader_persistent_workers": True,
+            "dataloader_multiprocessing_context": "spawn",
+        },
         *({"train_sampling_strategy": name} for name in ("sequential", "group_by_length", "batch_rebalance")),
         {"accelerator_config": {"dispatch_batches": True}},
         {"label_smoothing_factor": 0.1},
@@ -28,7 +32,13 @@ import hf_selection as hfs
         {"activation_checkpointing": True, "activation_checkpointing_kwargs": {"use_reentrant": True}},
         {"bf16": True},
         {"eval_strategy": "steps", "eval_steps": 7, "eval_on_start": True, "options": {"eval_dataset": oracle.rows()}},
-        {"options": {"compute_loss_func": lambda outputs, labels, **_: torch.nn.functional.cross_entropy(outputs.logits, labels)}},
+        {
+            "options": {
+                "compute_loss_func": lambda outputs, labels, **_: torch.nn.functional.cross_entropy(
+                    outputs.logits, labels
+                )
+            }
+        },
         {"options": {"data_collator": transformers.DataCollatorWithPadding(tiny.tokenizer())}},
     ],
     ids=lambda arguments: "-".join(arguments) or "plain",
@@ -71,7 +81,9 @@ def test_a_shuffled_dataset_with_duplicates(tmp_path):
         assert row["loss"] == pytest.approx(losses[row["input_ids"][0] - oracle.FIRST], abs=1e-4)
 
 
-@pytest.mark.parametrize("arguments", [{}, {"accelerator_config": {"dispatch_batches": False}}, {"dataloader_num_workers": 2}])
+@pytest.mark.parametrize(
+    "arguments", [{}, {"accelerator_config": {"dispatch_batches": False}}, {"dataloader_num_workers": 2}]
+)
 def test_streams(tmp_path, arguments):
     stream = oracle.rows().to_iterable_dataset(2).shuffle(seed=0)
     callback, _ = oracle.check(tmp_path, lambda: {"dataset": stream}, raw=oracle.rows(), max_steps=25, **arguments)
@@ -129,8 +141,16 @@ def test_each_epoch_reaches_the_callbacks_that_run_before_ours(tmp_path):
     first = [values[0] for step, _, values in trainer.looks if step < 10]
     assert [entry["epoch"] for entry in ours] == [1, 2, 3]
     assert ours[0]["training_accuracy"] == sum(first) / len(first)
-    assert sum(entry["forgetting_events"] for entry in ours) == sum(oracle.expected(trainer.looks)["forgetting_events"]) > 0
-    assert sum("training_accuracy" in entry for entry in trainer.state.log_history) == sum("loss" in entry for entry in received) == 3
+    assert (
+        sum(entry["forgetting_events"] for entry in ours)
+        == sum(oracle.expected(trainer.looks)["forgetting_events"])
+        > 0
+    )
+    assert (
+        sum("training_accuracy" in entry for entry in trainer.state.log_history)
+        == sum("loss" in entry for entry in received)
+        == 3
+    )
 
 
 def test_add_columns_takes_the_raw_rows_and_no_others(tmp_path):
@@ -140,7 +160,9 @@ def test_add_columns_takes_the_raw_rows_and_no_others(tmp_path):
     rows = raw.map(lambda row: {**tokenizer(row["text"]), "label": None}).remove_columns("label")
     rows = rows.add_column("label", [int(label == "dog") for label in raw["label"]])
     collator = {"data_collator": transformers.DataCollatorWithPadding(tokenizer)}
-    oracle.trainer(tmp_path, rows, callbacks=[callback], kind=transformers.Trainer, options=collator, max_steps=2).train()
+    oracle.trainer(
+        tmp_path, rows, callbacks=[callback], kind=transformers.Trainer, options=collator, max_steps=2
+    ).train()
     assert callback.add_columns(raw)["loss"][:] == callback.add_columns(rows)["loss"][:]
     assert callback.add_columns(raw)["learned"][:].count(None) == 112
     others = {

@@ -13,7 +13,9 @@ def order(trainer, start=0):
 
 
 def test_weights_favour_hard_rows_but_not_hopeless_ones():
-    easy, hard, hopeless, rare = draw_weights(np.array([0.95] * 10 + [0.4, 0.005, 0.005]), np.array([0] * 12 + [1]))[-4:]
+    easy, hard, hopeless, rare = draw_weights(np.array([0.95] * 10 + [0.4, 0.005, 0.005]), np.array([0] * 12 + [1]))[
+        -4:
+    ]
     assert min(hard, rare) > 4 * max(easy, hopeless)
 
 
@@ -35,7 +37,12 @@ def test_one_full_pass_then_the_rows_not_yet_learned_beside_forgetting(tmp_path)
 
 @pytest.mark.parametrize(
     "arguments",
-    [{}, {"gradient_accumulation_steps": 2}, {"dataloader_num_workers": 1}, {"train_sampling_strategy": "group_by_length"}],
+    [
+        {},
+        {"gradient_accumulation_steps": 2},
+        {"dataloader_num_workers": 1},
+        {"train_sampling_strategy": "group_by_length"},
+    ],
 )
 def test_a_resumed_run_draws_the_same_rows(tmp_path, arguments):
     arguments = arguments | {"max_steps": 32, "save_strategy": "steps", "save_steps": 5}
@@ -49,4 +56,6 @@ def test_a_resumed_run_draws_the_same_rows(tmp_path, arguments):
 
 def test_a_stream_is_refused(tmp_path):
     with pytest.raises(ValueError, match="cannot be drawn again"):
-        oracle.trainer(tmp_path, oracle.rows().to_iterable_dataset(), callbacks=[hfs.ResamplingCallback()], max_steps=2).train()
+        oracle.trainer(
+            tmp_path, oracle.rows().to_iterable_dataset(), callbacks=[hfs.ResamplingCallback()], max_steps=2
+        ).train()

@@ -29,10 +29,27 @@ def resume(folder, checkpoint, callback, **arguments):
         (14, {"save_strategy": "steps", "save_steps": 7}),
         (10, {"save_strategy": "epoch"}),
         (6, {"save_strategy": "steps", "save_steps": 3, "gradient_accumulation_steps": 3}),
-        (7, {"save_strategy": "best", "eval_strategy": "steps", "eval_steps": 7, "metric_for_best_model": "loss", "options": {"eval_dataset": oracle.rows()}}),
+        (
+            7,
+            {
+                "save_strategy": "best",
+                "eval_strategy": "steps",
+                "eval_steps": 7,
+                "metric_for_best_model": "loss",
+                "options": {"eval_dataset": oracle.rows()},
+            },
+        ),
         (14, {"save_strategy": "steps", "save_steps": 7, "restore_callback_states_from_checkpoint": True}),
         (14, {"save_strategy": "steps", "save_steps": 7, "ignore_data_skip": True}),
-        (14, {"save_strategy": "steps", "save_steps": 7, "max_steps": 25, "dataset": oracle.rows().to_iterable_dataset()}),
+        (
+            14,
+            {
+                "save_strategy": "steps",
+                "save_steps": 7,
+                "max_steps": 25,
+                "dataset": oracle.rows().to_iterable_dataset(),
+            },
+        ),
         (13, {}),
     ],
 )
@@ -58,16 +75,25 @@ def test_after_a_kill_between_rotation_and_on_save(tmp_path, python):
 
 def test_a_checkpoint_without_tracking_and_one_of_other_rows(tmp_path, caplog):
     oracle.trainer(tmp_path / "plain", save_strategy="epoch").train()
-    second = resume(tmp_path, tmp_path / "plain/checkpoint-20", callback := hfs.ForgettingCallback(), save_strategy="epoch")
+    second = resume(
+        tmp_path, tmp_path / "plain/checkpoint-20", callback := hfs.ForgettingCallback(), save_strategy="epoch"
+    )
     oracle.assert_agrees(callback, second.looks)
     assert "no tracking for steps 1 to 20" in caplog.text
     with pytest.raises(ValueError, match="Resume with the same rows"):
-        resume(tmp_path, tmp_path / "checkpoint-30", callback, dataset=oracle.rows().shuffle(seed=0), num_train_epochs=4)
+        resume(
+            tmp_path, tmp_path / "checkpoint-30", callback, dataset=oracle.rows().shuffle(seed=0), num_train_epochs=4
+        )
 
 
 def test_state_does_not_grow_with_epochs_and_names_no_path(tmp_path):
     oracle.trainer(tmp_path, callbacks=[hfs.ForgettingCallback()], save_strategy="epoch", num_train_epochs=5).train()
-    texts = [json.loads((tmp_path / f"checkpoint-{step}/trainer_state.json").read_text())["stateful_callbacks"]["hf_selection.forgetting"] for step in (10, 50)]
+    texts = [
+        json.loads((tmp_path / f"checkpoint-{step}/trainer_state.json").read_text())["stateful_callbacks"][
+            "hf_selection.forgetting"
+        ]
+        for step in (10, 50)
+    ]
     assert len(texts[0]) == len(texts[1])
     assert str(tmp_path) not in str(State.from_text(texts[1]).facts)
 
