@@ -3,11 +3,14 @@
 import json
 import os
 import sys
+import tempfile
+import threading
 import time
 from pathlib import Path
 
 import datasets
 import numpy as np
+import psutil
 
 datasets.disable_progress_bars()
 RESULTS = Path(os.environ.get("HF_SELECTION_RESULTS", Path(__file__).parent / "results"))
@@ -43,3 +46,32 @@ def kept(name, compute):
 
 def show(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def on_disk(rows, folder, count=None):
+    """The rows, repeated up to `count`, saved in a new folder inside `folder` and memory-mapped from there."""
+    count = count or len(rows)
+    place = tempfile.mkdtemp(dir=folder)
+    datasets.concatenate_datasets([rows] * -(-count // len(rows))).take(count).save_to_disk(place)
+    return datasets.load_from_disk(place)
+
+
+def added_memory(action):
+    """The seconds, and the most MB that the process held beyond what it did before, without mapped files' pages."""
+    process, done = psutil.Process(), threading.Event()
+
+    def held():
+        memory = process.memory_info()
+        return (memory.rss - getattr(memory, "shared", 0)) / 1e6
+
+    def watch():
+        while not done.wait(0.01):
+            readings.append(held())
+
+    readings = [held()]
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        return seconds(action), max(*readings, held()) - readings[0]
+    finally:
+        done.set()
+        watcher.join()

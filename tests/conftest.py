@@ -39,7 +39,7 @@ def models(tmp_path_factory):
     root, labels = tmp_path_factory.mktemp("models"), dict(enumerate(["neutral", "ENTAILMENT", "contradiction"]))
     return {
         "bert": tiny.saved(root / "bert", initializer_range=0.02),
-        "nli": tiny.saved(root / "nli", id2label=labels, initializer_range=1.0),
+        "nli": tiny.saved(root / "nli", seed=4, id2label=labels, initializer_range=1.0),
         "bart": tiny.saved(root / "bart", "Seq2SeqLM", "bart"),
         "llama": tiny.saved(root / "llama", "CausalLM", "llama"),
     }

@@ -46,3 +46,25 @@ def test_prune_causal(example, models, tmp_path):
 def test_docstrings(module):
     result = doctest.testmod(importlib.import_module(f"hf_selection.{module}"))
     assert result.attempted and not result.failed
+
+
+def test_paper_glazkova(example, models, tmp_path):
+    for split, count in {"train": 24, "validation": 3, "test": 3}.items():
+        tiny.pairs(count).to_json(tmp_path / f"data/{split}.jsonl")
+    model = tiny.saved(tmp_path / "bart", "Seq2SeqLM", "bart", max_position_embeddings=256)
+    others = "--nli-model", models["nli"], "--bertscore-model", models["bert"], "--bertscore-layer", 1
+    names, _ = example("paper_glazkova.py", "data", "--small", "--model", model, "--thresholds", 0.8, *others)
+    runs = names["result"].runs
+    assert [runs[name][0]["rows"] for name in ("filtered, 0.8", "regenerated, 0.8", "regenerated, NLI")] == [16, 24, 24]
+    assert {"test_rouge1", "test_rouge2", "test_rougeL", "test_bertscore"} <= set(runs["filtered, NLI"][0]["metrics"])
+
+
+def test_paper_liu(example, models, tmp_path):
+    texts = tiny.labelled(600)["text"][:]
+    rows = Dataset.from_dict({"question": texts[:300], "answer": texts[300:], "label": [0, 0, 1] * 100})
+    for split in ("train", "validation"):
+        rows.to_json(tmp_path / f"data/{split}.jsonl")
+    names, printed = example("paper_liu.py", "data", "--small", "--fractions", 0.5, "--embeddings", models["bert"])
+    runs = names["result"].runs
+    assert [runs[name][0]["rows"] for name in ("TF-IDF, 0.5", "covariance, highest 0.5", "all rows")] == [150, 150, 300]
+    assert 0 < runs["forgetting"][0]["rows"] < 300 and "recall" in printed

@@ -74,7 +74,7 @@ def _scorer(options: argparse.Namespace, source: str, target: str) -> PairScorer
 def _regenerate(
     job: Job, scored: Dataset, support: Support, reasons: np.ndarray, task: dict[str, Any]
 ) -> tuple[Dataset, Any]:
-    """All rows, with new targets where they were weak, and the Trainer of the final model. `reasons` is brought up to date."""
+    """All rows, with new targets where they were weak, and the final model's Trainer. Updates `reasons`."""
     from hf_selection.generation.finetune import Finetuning
 
     options, source, target = job.options, support.scorer.source, support.scorer.target

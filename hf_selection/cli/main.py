@@ -2,6 +2,7 @@
 
 import argparse
 import codecs
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("hf-selection: interrupted. The same command goes on from the last finished step.", file=sys.stderr)
         return 130
     if is_main:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         # Rows are quoted, and a control character in one must not reach the terminal.
         print("\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines))
     return 0

@@ -94,7 +94,9 @@ def compare(
 def _choose(name: str, subset: Subset, seed: int, most: int) -> tuple[Dataset, float]:
     start = time.perf_counter()
     dataset = train_split(subset(seed) if callable(subset) else subset)
-    if not 0 < len(dataset) <= most:
+    if not len(dataset):
+        raise ValueError(f"Subset {name!r} has no rows to train on. Leave it out.")
+    if len(dataset) > most:
         raise ValueError(
             f"Subset {name!r} has {len(dataset)} rows, and `full` has {most}. Pass the rows before selection as `full`."
         )

@@ -4,7 +4,7 @@ import atexit
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -63,4 +63,4 @@ def on_main(action: Callable[[], T]) -> T:
     result, failure = gather(outcome)[0]
     if failure is not None:
         raise failure
-    return result
+    return cast(T, result)

@@ -46,7 +46,7 @@ class Finetuning:
         *,
         resume: bool = True,
     ) -> Any:
-        """Train from the last checkpoint in `folder`. The Trainer then holds the epoch with the best validation loss."""
+        """Train from the last checkpoint in `folder`. The Trainer ends with the epoch of best validation loss."""
         config = runs.load_config(self.model)
         tokenizer = transformers.AutoTokenizer.from_pretrained(self.model, trust_remote_code=False)
         collator = _Collator(self, tokenizer, config)

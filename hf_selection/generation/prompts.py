@@ -19,7 +19,7 @@ def default_prompt(config: Any) -> str:
 
 
 class Prompter:
-    """Fills a template and tokenizes it. What is too long loses the end of its source, never the rest of the template."""
+    """Fills a template and tokenizes it. A long input loses the end of its source, never the template's."""
 
     def __init__(self, tokenizer: Any, config: Any, prompt: str | None, max_length: int, reserve: int = 0) -> None:
         self.tokenizer, self.prompt = tokenizer, prompt or default_prompt(config)

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from hf_selection.inputs.lines import LONGEST_CELL, TOO_LONG, InputError, read_lines
 from hf_selection.inputs.names import find_column
 
+UNNAMED = "unnamed_column_"
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN = 200  # lines
 _BATCH_CHARACTERS = 1 << 24
@@ -29,7 +30,10 @@ def read_delimited(file: Path, wanted: Sequence[str], encoding: str) -> Iterator
     skip, delimiter = _find_header(file, wanted, encoding)
     quoting = csv.QUOTE_NONE if delimiter == "\t" and not _quotes_its_cells(file, encoding, skip) else csv.QUOTE_MINIMAL
     lines = itertools.islice(read_lines(file, encoding), skip, None)
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=False)  # type: ignore[arg-type]
+    first = next(lines)
+    spaced = first.count(delimiter) == first.count(f"{delimiter} ") > 0  # typed as "a, b", and so are the rows
+    lines = itertools.chain([first], lines)  # type: ignore[assignment]
+    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=spaced)  # type: ignore[arg-type]
     line = skip + 1
     try:
         header = next(reader)
@@ -92,7 +96,7 @@ def _tabs_in_quotes(row: str) -> bool:
 
 
 def _column_names(header: list[str], file: Path, line: int) -> list[str]:
-    names = [name.strip() or f"column_{number}" for number, name in enumerate(header, 1)]
+    names = [name.strip() or f"{UNNAMED}{number}" for number, name in enumerate(header, 1)]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(file, line, f"two columns are called {repeated[0]!r}. Rename one.")
     return names

@@ -9,7 +9,7 @@ import fsspec.compression
 import fsspec.utils
 
 LONGEST_CELL = 32_000_000  # characters: ten times "War and Peace"
-TOO_LONG = f"is longer than the limit of {LONGEST_CELL:,} characters. Look for a quote that is never closed, or split the text."
+TOO_LONG = f"is longer than the limit of {LONGEST_CELL:,} characters. Look for an unclosed quote, or split the text."
 
 
 class InputError(ValueError):

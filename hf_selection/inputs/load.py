@@ -18,7 +18,7 @@ from huggingface_hub import DatasetCard
 from huggingface_hub.errors import EntryNotFoundError
 
 from hf_selection.core import processes, recipe
-from hf_selection.inputs.delimited import read_delimited
+from hf_selection.inputs.delimited import UNNAMED, read_delimited
 from hf_selection.inputs.lines import format_of, open_file
 from hf_selection.inputs.names import find_column
 from hf_selection.inputs.records import as_strings, read_records
@@ -80,7 +80,8 @@ def _files_by_split(path: Path) -> dict[str, list[Path]]:
     files = [
         file
         for file in sorted(path.rglob("*"))
-        if file.is_file() and format_of(file) in _FORMATS and not re.match(r"(?i)readme|licen[cs]e|dataset_info", file.name)
+        if file.is_file() and format_of(file) in _FORMATS
+        and not re.match(r"(?i)readme|licen[cs]e|dataset_info", file.name)
         and not any(part.startswith((".", "__")) for part in file.relative_to(path).parts)
         and not any((parent / manifest.FILE).exists() for parent in file.parents if parent.is_relative_to(path))
     ]  # fmt: skip
@@ -116,7 +117,10 @@ def _from_files(files: dict[str, list[Path]], wanted: Sequence[str], scratch: Pa
                     _stored(table, scratch / f"{split}-{len(parts.get(split, []))}.arrow")
                 )
                 progress.update(len(table))
-    schemas = [part.schema for tables in parts.values() for part in tables]
+    every = [part for tables in parts.values() for part in tables]
+    filled = {name for part in every for name in part.column_names if part[name].null_count < len(part)}
+    names = [name for name in names if name in filled or not name.startswith(UNNAMED)]  # a delimiter ended each line
+    schemas = [part.schema for part in every]
     schema = pa.schema([(name, _common_type(name, schemas)) for name in names], schemas[0].metadata)
     features = Features.from_arrow_schema(schema)
     result = {}

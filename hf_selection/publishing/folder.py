@@ -97,7 +97,8 @@ def write_data(draft: Path, config: str, splits: dict[str, Dataset]) -> dict[str
                         if any(map(require_storage_embed, split.features.values()))
                         else table
                     )
-            named = f"{_FOLDERS[config]}/{name}-{len(files.get(name, [])):05}-{xxhash.xxh3_64_hexdigest(file.read_bytes())}.parquet"
+            digest = xxhash.xxh3_64_hexdigest(file.read_bytes())
+            named = f"{_FOLDERS[config]}/{name}-{len(files.get(name, [])):05}-{digest}.parquet"
             file.rename(draft / named)
             files.setdefault(name, []).append(named)
     return files
@@ -122,7 +123,7 @@ def write_description(draft: Path, facts: Manifest, earlier_card: str | None) ->
 
 @contextlib.contextmanager
 def drafting(folder: Path) -> Iterator[Path]:
-    """A folder to write into. If the block ends well, its content takes the place of what we wrote to `folder` before."""
+    """A folder to write into. If the block ends well, its content replaces what we wrote to `folder` before."""
     check_writable(folder)
     folder = folder.resolve()
     # Inside an existing folder, which may be a mount point or someone's working directory, and so cannot be renamed.

@@ -33,7 +33,7 @@ def push_to_hub(
     include_removed: bool = False,
     include_report: bool = False,
 ) -> str:
-    """Upload a dataset as Parquet, with a card that says what was removed or generated and how. Returns the commit's URL.
+    """Upload a dataset as Parquet, with a card of what was removed or generated, and how. Returns the commit's URL.
 
     An existing card keeps its own text and metadata, and files that an earlier push did not write stay.
 

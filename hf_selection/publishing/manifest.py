@@ -145,10 +145,12 @@ def _step_code(step: recipe.Step) -> str:
     arguments = [f"{key}={value!r}" for key, value in settings.items()] + [
         "tokenizer=your_tokenizer"
     ] * tokenizer.startswith("custom")
+    listed = ", ".join(arguments)
     if call == "ForgettingCallback":
-        return f"# after training with callbacks=[forgetting]: {', '.join(arguments)}\ndataset = forgetting.add_columns(dataset)"
+        return f"# after training with callbacks=[forgetting]: {listed}\ndataset = forgetting.add_columns(dataset)"
     if call == "augment_with_generated":
-        return f"# the model: {step['model']!r}, with weights {step['weights']}\ndataset = hfs.{call}(dataset, model, tokenizer, {', '.join(arguments)})"
+        note = f"# the model: {step['model']!r}, with weights {step['weights']}"
+        return f"{note}\ndataset = hfs.{call}(dataset, model, tokenizer, {listed})"
     if call[0].isupper():
-        return f"dataset = hfs.score(dataset, hfs.{call}({', '.join(arguments)}))"
-    return f"dataset = hfs.{call}(dataset, {', '.join(arguments)})"
+        return f"dataset = hfs.score(dataset, hfs.{call}({listed}))"
+    return f"dataset = hfs.{call}(dataset, {listed})"

@@ -45,7 +45,8 @@ class Report:
     html: str = field(repr=False)
 
     def _repr_html_(self) -> str:
-        return f'<iframe sandbox="allow-scripts" style="width:100%;height:720px;border:0" srcdoc="{html.escape(self.html)}"></iframe>'
+        style = "width:100%;height:720px;border:0"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
 
 
 def report(

@@ -93,7 +93,7 @@ class Covariance(Scorer):
 
 
 def _mean_covariances(vectors: np.ndarray) -> np.ndarray:
-    """The off-diagonal row means of `numpy.cov(vectors)`: a row's covariances with the others sum to one dot product."""
+    """The off-diagonal row means of `numpy.cov(vectors)`: a row's covariances sum to one dot product."""
     count, width = vectors.shape
     centred = vectors - vectors.mean(1, keepdims=True, dtype=np.float64)
     return np.einsum("ij,ij->i", centred, centred.sum(0) - centred) / ((width - 1) * max(1, count - 1))

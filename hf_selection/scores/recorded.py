@@ -14,7 +14,7 @@ PairScorer: TypeAlias = "RougeRecall | Entailment"
 
 
 def scorer_behind(dataset: Dataset, column: str, pair: tuple[str, str] | None = None) -> PairScorer:
-    """The scorer that the recipe names for `column`; failing that, the default one for `pair`, the source and target."""
+    """The scorer that the recipe names for `column`; else the default one for `pair`, the source and target."""
     made = recipe.maker_of(dataset, column)
     if made is None and pair is not None and column in ("rouge_recall", "entailment"):
         made = {"call": "RougeRecall" if column == "rouge_recall" else "Entailment", "inputs": pair, "settings": {}}

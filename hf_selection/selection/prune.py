@@ -23,7 +23,9 @@ _ROWS_A_PERIOD, _MOST_PERIODS = 100, 50
 def prune(
     dataset: Data, fraction: float | None = None, *, label: str | None = None, method: Method = "soft", seed: int = 0
 ) -> Data:
-    """Keep the rows most worth training on, by the columns of `ForgettingCallback`. Of a `DatasetDict`, only "train" is cut.
+    """Keep the rows most worth training on, by the columns of `ForgettingCallback`.
+
+    Of a `DatasetDict`, only "train" is cut.
 
     Args:
         fraction: Keep exactly `round(fraction * len(dataset))` rows. Not for "forgotten" and "clean".

@@ -29,7 +29,7 @@ def rows_with_text(dataset: Dataset, column: str) -> np.ndarray:
 
 
 class Support:
-    """A scorer of pairs and its cut. With no threshold, recall must reach 0.8, and entailment be the likeliest class."""
+    """A scorer of pairs and its cut. By default, recall must reach 0.8, and entailment be the likeliest class."""
 
     def __init__(self, dataset: Dataset, scorer: PairScorer, threshold: ThresholdOption, seed: int = 0) -> None:
         self.scorer = scorer.fitted(dataset)

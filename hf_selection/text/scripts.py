@@ -26,7 +26,7 @@ _PLANES_WITH_LETTERS = 4
 # Also dropped: Arabic and Hebrew vowel signs and Cyrillic stress marks, which writers add at will, and the dot that
 # case folding leaves on a Turkish capital I.
 _IGNORED = regex.compile(rf"[{_INVISIBLE}\u064b-\u0652\u0670\u0591-\u05bd]|(?<=\p{{Cyrillic}})\u0301|(?<=i)\u0307")
-_RULES = {  # how a word with such a letter becomes tokens, mostly by a Snowball stemmer; the last line that fits decides
+_RULES = {  # the Snowball stemmer or splitter for a word with such a letter; the last line that fits decides
     "none": "[a-z]",  # the compiled Porter stemmer takes ASCII words
     "porter": r"[\p{Latin}--[a-z]]",
     "greek": r"\p{Greek}",

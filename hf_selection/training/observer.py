@@ -51,7 +51,7 @@ class Observer:
     def attach(
         cls, model: Any, loader: Any, args: Any, head: Head, listener: Callable[[np.ndarray], None]
     ) -> "Observer":
-        """The observer of this run. Of several callbacks, the options that any of them sets for the head hold for all."""
+        """The observer of this run. An option for the head that one callback sets holds for all."""
         _check_setup(args)
         batches.tap(loader)
         observer = _observers.get(model)

@@ -41,7 +41,7 @@ def hardware_arguments(config: Any) -> dict[str, Any]:
 
 
 def run_folder(settings: object, *data: Dataset) -> Path:
-    """Where a run on these rows with these settings keeps its checkpoints, so that the same command finds them again."""
+    """Where a run on these rows with these settings keeps its checkpoints, for a rerun to find."""
     return processes.on_main(lambda: cache_folder() / "runs" / Hasher.hash([settings, *map(content_digest, data)]))
 
 

@@ -1,6 +1,6 @@
 """What both callbacks do with the Trainer's events: observe, and carry their state through checkpoints.
 
-The state travels inside `trainer_state.json`. That file is the only part of a checkpoint that a callback can fill before
+The state travels inside `trainer_state.json`. That is the only part of a checkpoint that a callback can fill before
 older checkpoints are deleted, and the only one that it gets back on resuming, as it is never told the folder.
 """
 

@@ -59,6 +59,7 @@ def test_files_that_get_a_message(tmp_path, command, name, message):
         ("a.csv", 'title,abstract\r007,"x, y"\rNA,2024-01-02\r'),
         ("a.csv", 'sep=|\n\n title | abstract \n007|x, y\nNA|2024-01-02'),
         ("a.csv", 'title,abstract\n007,"x, y",\ntitle,abstract\nNA,2024-01-02,,\n\n'),
+        ("a.csv", 'title, abstract, \n007, "x, y", \nNA, 2024-01-02, \n'),
         ("a.tsv", 'title\tabstract\n"007"\t"x, y"\nNA\t2024-01-02\n'),
         ("a.csv.gz", gzip.compress(b'title,abstract\n007,"x, y"\nNA,2024-01-02\n')),
         ("a.json", '\ufeff[\n{"title": "007",\n"abstract": "x, y"},\n{"abstract": "2024-01-02", "title": "NA"}]'),

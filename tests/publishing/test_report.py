@@ -67,7 +67,8 @@ def test_the_data_map_shows_hostile_text_as_text_on_hover(tmp_path, show):
     page = show(tmp_path / "report.html")
     (canvas := page.locator("#data-map canvas").first).scroll_into_view_if_needed()
     x, y = page.evaluate(
-        """() => { const {frame} = Bokeh.index.find_one(Bokeh.documents.map(d => d.get_model_by_name('data-map')).find(Boolean));
+        """() => { const map = Bokeh.documents.map(d => d.get_model_by_name('data-map')).find(Boolean);
+        const {frame} = Bokeh.index.find_one(map);
         return [frame.x_scale.compute(0.01), frame.y_scale.compute(0.1)] }"""
     )
     canvas.hover(position={"x": x, "y": y}, force=True)

@@ -23,18 +23,54 @@ SUFFIXES = (
 WORD = st.lists(st.sampled_from([*SUFFIXES.split(), *"abcdelostwxy1"]), min_size=1, max_size=5).map("".join)
 ASCII = st.lists(WORD | st.text(st.characters(max_codepoint=127), max_size=4), max_size=25).map(" ".join)
 
-# Model-written. In each language: a title, and a sentence that supports it.
+# Model-written. In each language: titles, each with a sentence that supports it.
 LANGUAGES = {
-    "french": "Réseaux de neurones légers|Nous étudions des réseaux de neurones très légers.;Prévision des crues|La prévision des crues dépend de la pluie.;Érosion côtière|On mesure l'érosion de la zone côtière.",
-    "vietnamese": "Hệ thống dịch máy|Chúng tôi xây dựng hệ thống dịch máy mới.;Dự báo lũ lụt|Mô hình dự báo lũ lụt dùng số liệu mưa.;Bệnh cây lúa|Ảnh lá giúp phát hiện bệnh trên cây lúa.",
-    "russian": "Нейронные сети для перевода|Мы обучаем нейронную сеть для переводов.;Прогноз паводков|Прогнозы паводка строятся по осадкам.;Болезни растений|Снимки выявляют болезнь растения.",
-    "chinese": "神经网络机器翻译|本文研究基于神经网络的机器翻译方法。;洪水预报模型|利用降雨数据建立洪水的预报模型。;水稻病害识别|通过叶片图像识别水稻的病害。",
-    "japanese": "ニューラルネットワークによる機械翻訳|本研究ではニューラルネットワークによる高速な機械翻訳を提案する。;洪水の予測モデル|降雨データから洪水を予測するためのモデルを作る。;イネの病気の検出|葉の画像からイネの病気の有無を検出した。",
-    "korean": "신경망을 이용한 기계 번역|본 논문은 신경망을 이용하여 기계번역을 수행한다.;홍수 예측 모델|강우 자료로 홍수를 예측하는 모델을 만든다.;작물 질병의 탐지|잎 사진에서 작물의 질병을 탐지한다.",
-    "arabic": "الترجمة الآلية العصبية|ندرس التَّرْجَمَة الآلية العصبية للنصوص.;التنبؤ بالفيضانات|يعتمد التنبؤ بالفيضانات على المطر.;أمراض النبات|تكشف الصور أمراض النبات مبكرا.",
-    "hindi": "मशीनी अनुवाद की विधि|हम मशीनी अनुवाद की नई विधियों का अध्ययन करते हैं।;बाढ़ का पूर्वानुमान|वर्षा से बाढ़ का पूर्वानुमान होता है।;पौधों के रोग|चित्रों से पौधों के रोगों की पहचान होती है।",
-    "thai": "การแปลภาษาด้วยเครื่อง|งานวิจัยนี้ศึกษาการแปลภาษาไทยด้วยเครื่องคอมพิวเตอร์;การพยากรณ์น้ำท่วม|ข้อมูลฝนช่วยในการพยากรณ์ระดับน้ำท่วมได้ล่วงหน้า;โรคของต้นข้าว|ภาพถ่ายใบช่วยตรวจหาโรคต่างๆของต้นข้าวในนา",
-}  # fmt: skip
+    "french": [
+        "Réseaux de neurones légers|Nous étudions des réseaux de neurones très légers.",
+        "Prévision des crues|La prévision des crues dépend de la pluie.",
+        "Érosion côtière|On mesure l'érosion de la zone côtière.",
+    ],
+    "vietnamese": [
+        "Hệ thống dịch máy|Chúng tôi xây dựng hệ thống dịch máy mới.",
+        "Dự báo lũ lụt|Mô hình dự báo lũ lụt dùng số liệu mưa.",
+        "Bệnh cây lúa|Ảnh lá giúp phát hiện bệnh trên cây lúa.",
+    ],
+    "russian": [
+        "Нейронные сети для перевода|Мы обучаем нейронную сеть для переводов.",
+        "Прогноз паводков|Прогнозы паводка строятся по осадкам.",
+        "Болезни растений|Снимки выявляют болезнь растения.",
+    ],
+    "chinese": [
+        "神经网络机器翻译|本文研究基于神经网络的机器翻译方法。",
+        "洪水预报模型|利用降雨数据建立洪水的预报模型。",
+        "水稻病害识别|通过叶片图像识别水稻的病害。",
+    ],
+    "japanese": [
+        "ニューラルネットワークによる機械翻訳|本研究ではニューラルネットワークによる高速な機械翻訳を提案する。",
+        "洪水の予測モデル|降雨データから洪水を予測するためのモデルを作る。",
+        "イネの病気の検出|葉の画像からイネの病気の有無を検出した。",
+    ],
+    "korean": [
+        "신경망을 이용한 기계 번역|본 논문은 신경망을 이용하여 기계번역을 수행한다.",
+        "홍수 예측 모델|강우 자료로 홍수를 예측하는 모델을 만든다.",
+        "작물 질병의 탐지|잎 사진에서 작물의 질병을 탐지한다.",
+    ],
+    "arabic": [
+        "الترجمة الآلية العصبية|ندرس التَّرْجَمَة الآلية العصبية للنصوص.",
+        "التنبؤ بالفيضانات|يعتمد التنبؤ بالفيضانات على المطر.",
+        "أمراض النبات|تكشف الصور أمراض النبات مبكرا.",
+    ],
+    "hindi": [
+        "मशीनी अनुवाद की विधि|हम मशीनी अनुवाद की नई विधियों का अध्ययन करते हैं।",
+        "बाढ़ का पूर्वानुमान|वर्षा से बाढ़ का पूर्वानुमान होता है।",
+        "पौधों के रोग|चित्रों से पौधों के रोगों की पहचान होती है।",
+    ],
+    "thai": [
+        "การแปลภาษาด้วยเครื่อง|งานวิจัยนี้ศึกษาการแปลภาษาไทยด้วยเครื่องคอมพิวเตอร์",
+        "การพยากรณ์น้ำท่วม|ข้อมูลฝนช่วยในการพยากรณ์ระดับน้ำท่วมได้ล่วงหน้า",
+        "โรคของต้นข้าว|ภาพถ่ายใบช่วยตรวจหาโรคต่างๆของต้นข้าวในนา",
+    ],
+}
 
 
 def recall(sources, targets, **options):
@@ -80,7 +116,7 @@ def test_real_ascii_rows_equal_rouge_score(corpus, stem):
 
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_each_script_tells_own_titles_from_swapped_ones(language):
-    titles, sources = zip(*(pair.split("|") for pair in LANGUAGES[language].split(";")))
+    titles, sources = zip(*(pair.split("|") for pair in LANGUAGES[language]))
     decomposed = [unicodedata.normalize("NFD", text) for text in titles]
     assert recall(sources, sources).tolist() == [1, 1, 1]
     assert recall(sources, titles).min() >= 0.8
