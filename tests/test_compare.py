@@ -33,7 +33,7 @@ def test_random_subsets_are_within_noise_and_a_bad_one_is_worse(tmp_path):
     assert (result.metric, result.verdict("bad"), result.verdict("bad", "all")) == ("accuracy", "worse", "worse")
     assert [result.verdict(name) for name in lucky].count("within noise") >= 28
     assert result.runs["random rows (80)"][0]["rows"] == 80
-    assert float(result.table()[1][3]) >= 100
+    assert float(result.table()[1][2]) >= 100
     assert "bad: worse against random rows" in str(result) and "`max_steps`" in str(result)
     result.plot(tmp_path / "plot.html")
     assert "random rows (80)" in (tmp_path / "plot.html").read_text()

@@ -18,7 +18,10 @@ class Estimate(NamedTuple):
     margin: float
 
     def text(self, sign: str = "") -> str:
-        return f"{self.mean:{sign}.4g}" + (f" ± {self.margin:.2g}" if np.isfinite(self.margin) else "")
+        if not 0 < self.margin < np.inf:
+            return f"{self.mean:{sign}.4g}"
+        digits = int(np.clip(1 - np.floor(np.log10(self.margin)), 0, 6))  # two that count, of the margin
+        return f"{self.mean:{sign}.{digits}f} ± {self.margin:.{digits}f}"
 
 
 @dataclass
@@ -85,7 +88,8 @@ class Comparison:
             lines.append(
                 [name, f"{runs[0]['rows']:,}", steps, f"{seconds:.1f}", self.estimate(name).text(), *differences, *rest]
             )
-        return lines
+        columns = [column for column in zip(*lines) if any(column[1:])]
+        return list(map(list, zip(*columns)))
 
     def notes(self) -> list[str]:
         """The verdicts, then how to read the table."""

@@ -170,5 +170,5 @@ def _data_map(points: dict[str, Any]) -> Any:
         size=6,
         legend_field="fate",
     )
-    plot.toolbar.logo = None
+    plot.toolbar.logo, plot.legend.location = None, "bottom_right"
     return plot

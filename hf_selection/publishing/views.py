@@ -18,7 +18,7 @@ from hf_selection.selection.prune import suspects
 from hf_selection.selection.quotas import classes_of
 from hf_selection.text.arrays import as_text, is_text
 
-_ROWS, _POINTS, _CLASSES = 15, 2000, 40
+_ROWS, _POINTS, _CLASSES = 15, 2000, 200
 _SHORT, _LONG = 120, 900  # characters
 _WORDS = regex.compile(r"(\p{Han}|[^\W\p{Han}_]+)")
 
@@ -100,7 +100,7 @@ class Views:
             if (classes := self._classes(dataset)) is None:
                 return []
             _, rows, sizes = np.unique(classes, return_index=True, return_counts=True)
-            largest = np.argsort(-sizes, kind="stable")[: _CLASSES * 50]
+            largest = np.argsort(-sizes, kind="stable")[: _CLASSES * 10]
             counts.append(dict(zip(self._labels(dataset, rows[largest]), sizes[largest].tolist())))
         return [(name, count, counts[1].get(name, 0)) for name, count in counts[0].items()][:_CLASSES]
 
