@@ -19,8 +19,8 @@ def state() -> Any:
     from accelerate import PartialState
     from accelerate.utils import parse_flag_from_env
 
-    if not started:
-        atexit.register(_disconnect)
+    atexit.unregister(_disconnect)
+    atexit.register(_disconnect)
     # The argument counts only if no Trainer or Accelerator came first. Without it, CPU processes would not connect.
     return PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.accelerator.is_available())
 
@@ -29,7 +29,7 @@ def _disconnect() -> None:
     """Left to the interpreter's shutdown, gloo's threads now and then abort a process that has finished its work."""
     import torch.distributed
 
-    if torch.distributed.is_initialized():
+    if torch.distributed.is_initialized() and torch.distributed.get_backend() == "gloo":
         torch.distributed.destroy_process_group()
 
 

@@ -127,9 +127,8 @@ def _best_candidates(
     """Each row's new target with its scores, and whether it passes."""
     scorer = support.scorer
     if not len(sources):
-        return scorer.outputs.empty_table().append_column(scorer.target, pa.array([], pa.large_string())), np.zeros(
-            0, bool
-        )
+        nothing = scorer.outputs.empty_table().append_column(scorer.target, pa.array([], pa.large_string()))
+        return nothing, np.zeros(0, bool)
     candidates = generator(sources)
     chosen, passed = [], []
     for piece in sources.pieces(_JUDGED_AT_ONCE // each, any_order=False):
@@ -155,28 +154,19 @@ def _replaced(dataset: Dataset, rows: np.ndarray, new: pa.Table, scorer: PairSco
         values["rouge_recall"] = _score_targets(recall, Rows.of(dataset, [scorer.source]).take(rows), new[target])[0]
     for name in dataset.column_names:  # other scores of the old target no longer describe the row
         if name not in values and target in (recipe.maker_of(dataset, name) or {}).get("inputs", []):
-            values[name] = pa.chunked_array([pa.nulls(len(rows))])
-    originals = read_column(dataset, target)
-    if is_list(originals.type):
-        values[target] = pa.chunked_array(
-            [pa.array([[text] for text in new[target].to_pylist()], pa.list_(pa.string()))]
-        )
-    values["generated"] = pa.chunked_array([np.ones(len(rows), bool)])
+            values[name] = pa.nulls(len(rows))
+    if is_list(dataset.data.schema.field(target).type):
+        values[target] = pa.array([[text] for text in new[target].to_pylist()], pa.list_(pa.string()))
+    values["generated"] = pa.array(np.ones(len(rows), bool))
+    columns = {"generated": pa.chunked_array([np.zeros(len(dataset), bool)])}
+    columns |= {name: read_column(dataset, name) for name in values if name in dataset.column_names}
+    originals = {} if f"original_{target}" in dataset.column_names else {f"original_{target}": columns[target]}
+    return {name: _patched(old, rows, values[name]) for name, old in columns.items()} | originals | row_ids(dataset)
 
-    places = np.arange(len(dataset))
-    places[rows] = len(dataset) + np.arange(len(rows))
-    columns = {}
-    for name, changes in values.items():
-        if name in dataset.column_names or name == "generated":
-            old = (
-                read_column(dataset, name)
-                if name in dataset.column_names
-                else pa.chunked_array([np.zeros(len(dataset), bool)])
-            )
-            old = old.cast(pa.string()) if pa.types.is_null(old.type) else old
-            columns[name] = Rows(
-                pa.table({name: pa.chunked_array([*old.chunks, *changes.cast(old.type).chunks], old.type)})
-            ).take(places)[0]
-    if f"original_{target}" not in dataset.column_names:
-        columns[f"original_{target}"] = originals
-    return columns | row_ids(dataset)
+
+def _patched(column: pa.ChunkedArray, rows: np.ndarray, values: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
+    kind = pa.string() if pa.types.is_null(column.type) else column.type
+    places = np.arange(len(column))
+    places[rows] = len(column) + np.arange(len(rows))
+    both = pa.concat_tables(pa.table({"values": part.cast(kind)}) for part in (column, values))
+    return Rows(both).take(places).column(0)

@@ -49,7 +49,8 @@ class Generator:
             setattr(config, name, options[name])
         self._others = {name: value for name, value in options.items() if name not in vars(config)}
         self._beams = max(config.num_beams or 1, config.num_return_sequences or 1)
-        share_cross_attention(self.model, self._beams)
+        if not config.guidance_scale and not {"assistant_model", "custom_generate"} & set(options):  # one row a beam
+            share_cross_attention(self.model, self._beams)
         self._batcher = models.Batcher(models.token_budget(self.model.device))
 
     def settings(self) -> dict[str, Any]:
@@ -108,6 +109,11 @@ class Generator:
 
 def search_options(candidates: int, given: dict[str, Any], targets: Rows, tokenizer: Any) -> dict[str, Any]:
     """The arguments for `generate`: Glazkova's five beams, and room for all but the very longest of these targets."""
+    if config := given.get("generation_config"):  # as keywords, so that the number of beams is known
+        given = {name: value for name, value in config.to_diff_dict().items() if name[0] != "_"} | given
+        given = {
+            name: value for name, value in given.items() if name not in ("generation_config", "transformers_version")
+        }
     longest = np.argsort(targets.sizes, kind="stable")[: int(len(targets) * 0.99) + 1][-32:]
     texts = as_text(targets.take(longest).column(0)).to_pylist() or [""]
     length = max(map(len, copy.deepcopy(tokenizer)(texts, verbose=False)["input_ids"]))

@@ -16,7 +16,6 @@ SUSPECT = "suspect label"
 UNSEEN = "never seen in training"
 _REASONS = {"soft": "easy, and not drawn", "most_forgotten": "less often forgotten", "forgotten": "never forgotten"}
 _DOUBTFUL = 0.5  # of the class's median confidence
-_FLOOR = 0.0
 _ROWS_A_PERIOD, _MOST_PERIODS = 100, 50
 
 
@@ -112,7 +111,7 @@ def _weights(dataset: Dataset) -> np.ndarray:
         order = np.lexsort([confidence[known], periods])
         ranks = (np.arange(len(known)) - np.repeat(np.cumsum(sizes) - sizes, sizes) + 0.5) / np.repeat(sizes, sizes)
         confidence[known[order]] = last[(ranks * len(last)).astype(int)]
-    return np.maximum(1 - confidence, 1e-6) + _FLOOR
+    return np.maximum(1 - confidence, 1e-6)
 
 
 def _is_one_pass(looks: np.ndarray) -> bool:

@@ -14,9 +14,8 @@ from hf_selection.training.tracking import TrackingCallback
 
 _ROUNDS_AN_EPOCH = 4
 _STEPS_SORTED_TOGETHER = 50  # under `group_by_length`, as the Trainer's own sampler has it
-_DOUBTFUL = 0.25  # of the class's median probability: below it, a row more likely has a wrong label than is hard
-_FLOOR = 0.02
-_POWER = 1
+_DOUBTFUL = 0.05  # of the class's median probability: below it, a row more likely has a wrong label than is hard
+_FLOOR = 0.02  # so that a learned row is still looked at now and then
 
 
 def draw_weights(probability: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -24,7 +23,7 @@ def draw_weights(probability: np.ndarray, labels: np.ndarray) -> np.ndarray:
     probability = np.nan_to_num(probability, nan=0.5)
     typical = class_medians(probability, np.unique(labels, return_inverse=True)[1])
     damping = np.minimum(1, probability / np.maximum(_DOUBTFUL * typical, 1e-9))
-    return ((1 - probability) ** _POWER + _FLOOR) * damping + 1e-9
+    return (1 - probability + _FLOOR) * damping + 1e-9
 
 
 class ResamplingCallback(TrackingCallback):

@@ -1,11 +1,14 @@
 import copy
 
 import numpy as np
+import oracle
+import peft
 import pyarrow as pa
 import pytest
 import tiny
 import torch
 from datasets import Dataset, DatasetDict
+from transformers import GenerationConfig, Trainer
 
 import hf_selection as hfs
 from hf_selection.generation.beams import FOLDABLE, share_cross_attention
@@ -188,3 +191,24 @@ def test_consensus_among_the_supported():
     texts = pa.array(["x y", "a b", "a b c", "a c"] * 3)
     supported = np.array([[True] * 4, [True, True, False, False], [False] * 4])
     assert choose(texts, supported, Tokenizer()).tolist() == [2, 4 + 1, 8 + 2]
+
+
+def test_a_model_fresh_from_mixed_precision_training_and_a_generation_config(tmp_path):
+    model, rows = tiny.model("Seq2SeqLM", "bart"), oracle.rows(lambda ids, _: ids[1:4])
+    oracle.trainer(tmp_path, rows, model, kind=Trainer, bf16=True, max_steps=1, learning_rate=0).train()
+
+    def titles(model, **options):
+        result = hfs.augment_with_generated(tiny.pairs(), model, tiny.tokenizer(), on_unsupported="replace", **options)
+        return result["title"][:]
+
+    search = {"num_beams": 3, "max_new_tokens": 9}
+    assert titles(model, generation_config=GenerationConfig(**search)) == titles(
+        tiny.model("Seq2SeqLM", "bart"), **search
+    )
+
+
+def test_a_lora_model():
+    plain, options = tiny.model("Seq2SeqLM", "t5"), {"on_unsupported": "replace", "max_new_tokens": 5}
+    adapted = peft.get_peft_model(copy.deepcopy(plain), peft.LoraConfig(task_type="SEQ_2_SEQ_LM"))  # it starts at zero
+    results = [hfs.augment_with_generated(tiny.pairs(), one, tiny.tokenizer(), **options) for one in (plain, adapted)]
+    assert results[0]["title"][:] == results[1]["title"][:] != tiny.pairs()["title"][:]
