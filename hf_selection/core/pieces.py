@@ -1,8 +1,10 @@
 """Running one function over all rows, piece by piece: across threads and processes, with finished pieces saved."""
 
 import heapq
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -89,8 +91,10 @@ def _share(numbers: list[int], costs: list[int], count: int) -> list[list[int]]:
 
 
 def in_threads(run: Callable[[T], R], tasks: list[T], threads: int) -> Iterator[R]:
-    if threads == 1 or len(tasks) < 2:
-        yield from map(run, tasks)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(run, tasks)
+    return map(run, tasks) if threads == 1 or len(tasks) < 2 else _pool(threads, os.getpid()).map(run, tasks)
+
+
+@cache
+def _pool(threads: int, _process: int) -> ThreadPoolExecutor:
+    """Kept, as new threads cost more than they gain on one of `map`'s batches. A forked process makes its own."""
+    return ThreadPoolExecutor(threads)

@@ -12,7 +12,7 @@ from hf_selection.core import recipe
 from hf_selection.core.pieces import Work, run_pieces
 from hf_selection.core.rows import Rows, batch_table, require_text
 
-_SMALLEST_PIECE, _LARGEST_PIECE = 1 << 17, 1 << 21  # in bytes: worth a thread, and still in the processor's cache
+_SMALLEST_PIECE, _LARGEST_PIECE = 1 << 17, 1 << 22  # in bytes: worth a thread, and little memory for each
 
 
 class Scorer:
