@@ -49,7 +49,7 @@ def report(count, actions):
         show(name, f"{count / elapsed:.2f}", f"{sum(one == other for one, other in zip(results, first))} of {count}")
 
 
-def generation(count=64):
+def generation(count=48):
     import ctranslate2
 
     (model, tokenizer), rows = tuned(), untitled(count)
@@ -75,29 +75,31 @@ def generation(count=64):
     )
     augmented(rows.take(2), model, tokenizer)
     show("generation", "rows/s", "titles as in the first line")
-    actions = {f"`generate` loop, fp32, batch {size}": lambda size=size: by_hand(model, size) for size in (4, 16, 32)}
-    actions |= {f"`generate` loop, bf16, batch {size}": lambda size=size: by_hand(half, size) for size in (8, 32)}
+    actions = {f"`generate` loop, fp32, batch {size}": lambda size=size: by_hand(model, size) for size in (2, 4, 8)}
+    actions |= {f"`generate` loop, bf16, batch {size}": lambda size=size: by_hand(half, size) for size in (4, 8)}
     actions["CTranslate2, fp32"] = translated
     actions["ours, fp32, `candidates=1`"] = lambda: augmented(rows, model, tokenizer, dtype="float32", candidates=1)
     actions["ours, as it comes"] = lambda: augmented(rows, model, tokenizer)
     report(count, actions)
 
 
-def entailment(count=32):
+def entailment(count=24):
     rows, scorer = corpus("arxiv", "test").take(count), hfs.Entailment()
     pipeline = transformers.pipeline("text-classification", scorer.model.name)
     pairs = [{"text": row["abstract"], "text_pair": row["title"]} for row in rows]
-    hfs.score(rows.take(1), scorer), pipeline(pairs[:1])
+    exact = hfs.Entailment(dtype="float32")
+    hfs.score(rows.take(1), scorer), hfs.score(rows.take(1), exact), pipeline(pairs[:1])
 
     def piped(size):
         return [result["label"] == "ENTAILMENT" for result in pipeline(pairs, batch_size=size, truncation="only_first")]
 
     show("entailment", "rows/s", "verdicts as in the first line")
-    actions = {f"pipeline, fp32, batch {size}": lambda size=size: piped(size) for size in (1, 8)}
+    actions = {f"pipeline, fp32, batch {size}": lambda size=size: piped(size) for size in (1, 4)}
+    actions["ours, fp32"] = lambda: hfs.score(rows, exact)["entailed"]
     report(count, actions | {"ours, as it comes": lambda: hfs.score(rows, scorer)["entailed"]})
 
 
-def share(count=192):
+def share(count=128):
     (model, tokenizer), rows = tuned(), untitled(count)
     augmented(rows.take(64), model, tokenizer, max_length=16)  # every process has then loaded all that it needs
     elapsed = seconds(lambda: augmented(rows, model, tokenizer))

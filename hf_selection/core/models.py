@@ -1,8 +1,10 @@
 """Running a model for inference without touching the caller's: device, precision, identity, batches and memory."""
 
+import contextlib
 import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,14 +13,14 @@ import torch
 import xxhash
 from accelerate.utils import extract_model_from_parallel
 from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
-from transformers.utils import cached_file
+from transformers.utils import cached_file, logging
 
 from hf_selection.core import processes
 from hf_selection.core.rows import Rows
 
 T = TypeVar("T")
 _BYTES_A_TOKEN = 5
-_NARROWEST_FOR_BF16 = 128  # below this width matrix products are not where the time goes, so bf16 only loses digits
+_WIDE = 128  # below this width matrix products are not where the time goes
 
 
 def default_device() -> torch.device:
@@ -36,7 +38,7 @@ def has_bf16(device: torch.device) -> bool:
 
 def choose_dtype(dtype: str | torch.dtype, config: Any, own: torch.dtype, device: torch.device) -> torch.dtype:
     if dtype == "auto":
-        wide = getattr(config.get_text_config(), "hidden_size", 0) >= _NARROWEST_FOR_BF16
+        wide = getattr(config.get_text_config(), "hidden_size", 0) >= _WIDE
         return torch.bfloat16 if own == torch.float32 and wide and has_bf16(device) else own
     chosen = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
     if not isinstance(chosen, torch.dtype) or not chosen.is_floating_point:
@@ -58,7 +60,24 @@ def working_copy(model: Any, dtype: str | torch.dtype) -> Any:
             kind = chosen if weight.is_floating_point() and chosen != model.dtype else weight.dtype
             memo[id(weight)] = torch.nn.Parameter(weight.detach().to(device, kind), requires_grad=False)
     # A Trainer with mixed precision leaves `forward` wrapped in autocast, which would override the chosen precision.
-    return extract_model_from_parallel(copy.deepcopy(model, memo), keep_fp32_wrapper=False).eval()
+    return for_inference(extract_model_from_parallel(copy.deepcopy(model, memo), keep_fp32_wrapper=False))
+
+
+def for_inference(model: Any) -> Any:
+    """Our own model in evaluation mode, with its fp32 products on a CPU sent to oneDNN.
+
+    torch sends them to MKL, which on AMD processors takes two to three times as long. bf16 goes to oneDNN anyway.
+    """
+    if model.device.type == "cpu" and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
+        for layer in model.modules():
+            plain = type(layer) is torch.nn.Linear and "forward" not in vars(layer)
+            if plain and layer.weight.dtype == torch.float32 and layer.in_features >= _WIDE:
+                layer.forward = partial(_onednn_linear, layer.weight, layer.bias)
+    return model.eval()
+
+
+def _onednn_linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weight, bias, "none", [], "")
 
 
 def weights_digest(model: torch.nn.Module) -> str:
@@ -109,7 +128,7 @@ def longest_input(tokenizer: Any, config: Any) -> int:
 
 def token_budget(device: torch.device) -> int:
     """The tokens in one batch. A CPU is fastest while a batch stays in its cache; a GPU wants far more."""
-    return 8192 if device.type == "cpu" else 65536
+    return 4096 if device.type == "cpu" else 65536
 
 
 def pieces_by_length(rows: Rows, tokens: int, longest: int, overhead: int = 0) -> list[np.ndarray]:
@@ -156,3 +175,13 @@ class Batcher:
             self.budget = len(batch) // 2 * widest
             clear_device_cache(garbage_collection=True)  # outside the handler, whose traceback holds the tensors
         return [results[row] for row in range(len(costs))]
+
+
+@contextlib.contextmanager
+def errors_only() -> Iterator[None]:
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)

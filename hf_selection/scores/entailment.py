@@ -49,8 +49,8 @@ class Entailment(Scorer):
 
     def run(self, rows: Rows, *, shared: bool) -> pa.Table:
         device = models.default_device()
-        tokens = models.token_budget(device) * (1 if device.type == "cpu" else 8)
-        pieces = models.pieces_by_length(rows, tokens // 2, self.model.longest)
+        tokens = models.token_budget(device) * (1 if device.type == "cpu" else 4)
+        pieces = models.pieces_by_length(rows, tokens, self.model.longest)
         save_as, label = (self.step(), "Entailment") if shared else (None, None)
         return run_pieces(self.compute, rows, pieces, shared=shared, save_as=save_as, label=label)
 

@@ -42,7 +42,7 @@ class Pretrained:
 
     @cached_property
     def _batcher(self) -> models.Batcher:
-        return models.Batcher(models.token_budget(models.default_device()) // 4)
+        return models.Batcher(models.token_budget(models.default_device()) // 2)
 
     def run(self, kind: Any, encoded: Any, read: Callable[[Any, torch.Tensor], torch.Tensor]) -> np.ndarray:
         """`read(outputs, attention mask)` for each tokenized row, from the model as loaded by the Auto class `kind`.
@@ -50,8 +50,11 @@ class Pretrained:
         How far a row is padded depends on that row alone, so its result does not depend on the rows around it.
         """
         if "_model" not in vars(self):
-            loaded = kind.from_pretrained(self.name, revision=self.revision, dtype=self.dtype, trust_remote_code=False)
-            self._model = loaded.to(models.default_device()).eval()
+            with models.errors_only():  # about weights that this use of the model does not need
+                loaded = kind.from_pretrained(
+                    self.name, revision=self.revision, dtype=self.dtype, trust_remote_code=False
+                )
+            self._model = models.for_inference(loaded.to(models.default_device()))
         widths = [min(self.longest, -(-max(1, len(ids)) // _WIDTH_STEP) * _WIDTH_STEP) for ids in encoded["input_ids"]]
 
         def forward(batch: list[int]) -> np.ndarray:

@@ -47,7 +47,7 @@ class Classification:
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         config.pad_token_id = tokenizer.pad_token_id
         transformers.set_seed(seed)
-        with runs.errors_only():  # a new classification head is no news
+        with models.errors_only():  # a new classification head is no news
             model = transformers.AutoModelForSequenceClassification.from_pretrained(
                 self.model, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, trust_remote_code=False
             )

@@ -3,7 +3,6 @@
 import contextlib
 import shutil
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import pyarrow as pa
 import torch
 from datasets import Dataset
 from datasets.fingerprint import Hasher
-from transformers import AutoConfig, Trainer, logging
+from transformers import AutoConfig, Trainer
 from transformers.trainer_utils import get_last_checkpoint
 
 from hf_selection.core import models, processes
@@ -48,16 +47,6 @@ def run_folder(settings: object, *data: Dataset) -> Path:
 def printing_to_stderr() -> contextlib.AbstractContextManager[Any]:
     """The Trainer's printing belongs beside its progress bar, not in a command's results."""
     return contextlib.redirect_stdout(sys.stderr)
-
-
-@contextlib.contextmanager
-def errors_only() -> Iterator[None]:
-    level = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)
 
 
 def train(trainer: Trainer, *, resume: bool) -> None:

@@ -11,6 +11,7 @@ from datasets import Dataset, DatasetDict
 from transformers import GenerationConfig, Trainer
 
 import hf_selection as hfs
+from hf_selection.core.models import working_copy
 from hf_selection.generation.beams import FOLDABLE, share_cross_attention
 from hf_selection.generation.consensus import choose
 from hf_selection.generation.generator import Generator
@@ -212,3 +213,14 @@ def test_a_lora_model():
     adapted = peft.get_peft_model(copy.deepcopy(plain), peft.LoraConfig(task_type="SEQ_2_SEQ_LM"))  # it starts at zero
     results = [hfs.augment_with_generated(tiny.pairs(), one, tiny.tokenizer(), **options) for one in (plain, adapted)]
     assert results[0]["title"][:] == results[1]["title"][:] != tiny.pairs()["title"][:]
+
+
+def test_the_working_copy_of_a_wide_model_computes_the_same():
+    model, ids = (
+        tiny.model("Seq2SeqLM", "bart", d_model=128, init_std=0.05).eval(),
+        torch.tensor([[5, 6, 7], [8, 9, 2]]),
+    )
+    copied = working_copy(model, "float32")
+    assert copied.lm_head.weight.data_ptr() == model.lm_head.weight.data_ptr()
+    with torch.inference_mode():
+        torch.testing.assert_close(copied(ids).logits, model(ids).logits, atol=1e-4, rtol=1e-4)
