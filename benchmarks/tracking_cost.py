@@ -1,7 +1,8 @@
 """What `ForgettingCallback` adds to a step, beside dprune's callback.
 
 The Trainers of a pair take turns step by step, as two whole runs differ by more than the cost that is measured.
-Peak memory is taken apart, each run in a process of its own.
+Large steps vary even so, so the time inside our code is given too. Peak memory is taken apart, each run in a
+process of its own.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ import threading
 import time
 
 import numpy as np
+import torch
 import transformers
 from common import show
 from datasets import Dataset
@@ -31,7 +33,7 @@ MODELS = {  # random weights in these shapes: the task, the config, rows a batch
         2,
         128,
         128,
-        24,
+        16,
     ),
 }
 
@@ -63,7 +65,12 @@ def trainer(name, tracker, steps=None):
     )
     # dprune looks at the rows when an epoch ends, so there are two.
     arguments = transformers.TrainingArguments(
-        tempfile.mkdtemp(), per_device_train_batch_size=batch, num_train_epochs=2, save_strategy="no", disable_tqdm=True
+        tempfile.mkdtemp(),
+        per_device_train_batch_size=batch,
+        num_train_epochs=2,
+        save_strategy="no",
+        disable_tqdm=True,
+        dataloader_pin_memory=torch.accelerator.is_available(),
     )
     result = transformers.Trainer(
         getattr(transformers, f"AutoModelFor{task}").from_config(config), arguments, train_dataset=rows.take(count // 2)
@@ -100,6 +107,34 @@ def step_times(name, trackers):
     return {tracker: np.array(own.times[1:]) for tracker, own in zip(trackers, turns)}
 
 
+def time_inside():
+    """Makes our code add up the time that it takes. The collator's own time is taken off again."""
+    from hf_selection.training import batches
+    from hf_selection.training.observer import Observer
+
+    spent = []
+
+    def timed(function, sign=1):
+        def wrapper(*args, **kwargs):
+            start = time.perf_counter()
+            result = function(*args, **kwargs)
+            spent.append(sign * (time.perf_counter() - start))
+            return result
+
+        return wrapper
+
+    for owner, name in [
+        (Observer, "observe"),
+        (Observer, "share"),
+        (batches._Tagger, "__call__"),
+        (batches, "_deliver"),
+    ]:
+        setattr(owner, name, timed(getattr(owner, name)))
+    begin = batches._Tagger.__init__
+    batches._Tagger.__init__ = lambda self, collate, dispatching: begin(self, timed(collate, -1), dispatching)
+    return spent
+
+
 def peak_memory(name, tracker):
     return int(subprocess.check_output([sys.executable, __file__, name, tracker]).split()[-1])
 
@@ -109,8 +144,10 @@ if __name__ == "__main__" and len(sys.argv) == 3:
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 elif __name__ == "__main__":
     memories = {name: peak_memory(name, "ours") / peak_memory(name, "none") - 1 for name in MODELS}
-    show("model", "step, ms", "time", "95% interval", "peak memory", "dprune's time")
+    show("model", "step, ms", "time", "95% interval", "time inside our code", "peak memory", "dprune's time")
+    spent = time_inside()
     for name, memory in memories.items():
+        spent.clear()
         times = step_times(name, ["none", "ours", *["dprune"] * ("classifier" in name)])
         extra = (times["ours"] - times["none"]) / times["none"].mean()
         peer = f"{times['dprune'].sum() / times['none'].sum() - 1:+.0%}" if "dprune" in times else "not supported"
@@ -119,6 +156,7 @@ elif __name__ == "__main__":
             f"{1000 * times['none'].mean():.0f}",
             f"{extra.mean():+.1%}",
             f"± {2 * extra.std() / len(extra) ** 0.5:.1%}",
+            f"{sum(spent) / times['none'].sum():.2%}",
             f"{memory:+.1%}",
             peer,
         )

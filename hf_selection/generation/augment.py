@@ -11,7 +11,7 @@ from hf_selection.core import recipe
 from hf_selection.core.columns import Data, keep_rows, on_train, refuse_overwrite, row_ids, with_columns
 from hf_selection.core.rows import Rows, read_column, require_text
 from hf_selection.generation.consensus import choose
-from hf_selection.generation.generator import Generator, search_options
+from hf_selection.generation.generator import Generator
 from hf_selection.scores.recorded import PairScorer, scorer_behind
 from hf_selection.scores.rouge import RougeRecall
 from hf_selection.scores.score import score
@@ -80,11 +80,14 @@ def augment_with_generated(
         has_source, _, supported = support.judge(split)
         weak = np.flatnonzero(has_source & ~supported)
 
-        options = search_options(candidates, generate_kwargs, Rows.of(split, [target]), tokenizer)
-        each = options["num_return_sequences"]
-        generator = Generator(
-            model, tokenizer, prompt=prompt, max_length=max_length, dtype=dtype, seed=seed, options=options
-        )
+        search: dict[str, Any] = {
+            "targets": Rows.of(split, [target]),
+            "candidates": candidates,
+            "given": generate_kwargs,
+        }
+        generator = Generator(model, tokenizer, prompt=prompt, max_length=max_length, dtype=dtype, seed=seed, **search)
+        options = dict(generator.options)
+        each = options.pop("num_return_sequences")
         new, passed = _best_candidates(generator, Rows.of(split, [source]).subset(weak), support, each)
         taken = passed | (on_unsupported == "replace")
         columns = _replaced(split, weak[taken], new.filter(taken), scorer)
@@ -95,7 +98,6 @@ def augment_with_generated(
             kept = has_source.copy()
             kept[weak[~passed]] = False
             removed = {f"no {source}": int((~has_source).sum()), STILL_UNSUPPORTED: int((~passed).sum())}
-        del options["num_return_sequences"]
         settings = {"source": source, "target": target, "threshold": support.threshold, "by": support.column}
         settings |= {"on_unsupported": on_unsupported, "candidates": each, **generator.settings(), **options}
         made = ["generated", f"original_{target}"]

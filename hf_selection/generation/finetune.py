@@ -11,7 +11,7 @@ from datasets import Dataset
 from hf_selection.core import models
 from hf_selection.core.columns import keep_rows
 from hf_selection.core.rows import Rows
-from hf_selection.generation.generator import Generator, search_options
+from hf_selection.generation.generator import Generator
 from hf_selection.generation.prompts import PROMPT_SETTING, Prompter
 from hf_selection.selection.support import rows_with_text
 from hf_selection.training import runs
@@ -84,15 +84,9 @@ class Finetuning:
     def predict(self, trainer: Any, pairs: Rows) -> list[str]:
         """The trained model's best beam for each source."""
         sources, targets = (Rows(pairs.table.select([name]), pairs.positions) for name in (self.source, self.target))
-        options = search_options(1, {}, targets, trainer.processing_class)
+        settings: dict[str, Any] = {"prompt": None, "max_length": self.max_length, "dtype": "auto", "seed": 0}
         generator = Generator(
-            trainer.model,
-            trainer.processing_class,
-            prompt=None,
-            max_length=self.max_length,
-            dtype="auto",
-            seed=0,
-            options=options,
+            trainer.model, trainer.processing_class, targets=targets, candidates=1, given={}, **settings
         )
         return [best for (best,) in generator(sources)]
 

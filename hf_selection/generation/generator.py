@@ -31,7 +31,9 @@ class Generator:
         max_length: int,
         dtype: str | torch.dtype,
         seed: int,
-        options: dict[str, Any],
+        targets: Rows,
+        candidates: int,
+        given: dict[str, Any],
     ) -> None:
         self.model, self.tokenizer, self.seed = models.working_copy(model, dtype), copy.deepcopy(tokenizer), seed
         if not (hasattr(self.model, "generate") and self.model.can_generate()):
@@ -39,7 +41,8 @@ class Generator:
                 f"{type(self.model).__name__} cannot generate. "
                 "Load it with AutoModelForSeq2SeqLM or AutoModelForCausalLM."
             )
-        self.options, self._weights = options, models.weights_digest(model)
+        self.options = options = _search_options(candidates, given, targets, self.tokenizer)
+        self._weights = models.weights_digest(model)
         self.prompter = Prompter(self.tokenizer, self.model.config, prompt, max_length, options["max_new_tokens"])
         config = self.model.generation_config
         self._pad = next(i for i in (tokenizer.pad_token_id, tokenizer.eos_token_id, 0) if i is not None)
@@ -107,7 +110,7 @@ class Generator:
         return [texts[start : start + each] for start in range(0, len(texts), each)]
 
 
-def search_options(candidates: int, given: dict[str, Any], targets: Rows, tokenizer: Any) -> dict[str, Any]:
+def _search_options(candidates: int, given: dict[str, Any], targets: Rows, tokenizer: Any) -> dict[str, Any]:
     """The arguments for `generate`: Glazkova's five beams, and room for all but the very longest of these targets."""
     if config := given.get("generation_config"):  # as keywords, so that the number of beams is known
         given = {name: value for name, value in config.to_diff_dict().items() if name[0] != "_"} | given
@@ -116,7 +119,7 @@ def search_options(candidates: int, given: dict[str, Any], targets: Rows, tokeni
         }
     longest = np.argsort(targets.sizes, kind="stable")[: int(len(targets) * 0.99) + 1][-32:]
     texts = as_text(targets.take(longest).column(0)).to_pylist() or [""]
-    length = max(map(len, copy.deepcopy(tokenizer)(texts, verbose=False)["input_ids"]))
+    length = max(map(len, tokenizer(texts, verbose=False)["input_ids"]))
     defaults = {
         "num_beams": 1 if given.get("do_sample") else max(5, candidates),
         "do_sample": False,

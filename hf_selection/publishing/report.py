@@ -19,12 +19,12 @@ from markupsafe import Markup
 
 from hf_selection.comparison.result import Comparison
 from hf_selection.core import processes
+from hf_selection.core.arguments import column_list
 from hf_selection.core.columns import train_split
 from hf_selection.core.files import write_whole
 from hf_selection.core.rows import require_columns
 from hf_selection.publishing.manifest import Manifest
 from hf_selection.publishing.views import Distribution, Views
-from hf_selection.scores.base import column_list
 
 _COLORS = {"kept": "#1f6feb", "removed": "#d1242f", "regenerated": "#1a7f37", "not known": "#6e7781"}
 _COMPARISON = re.compile(r"<!-- comparison -->.*<!-- /comparison -->", re.DOTALL)

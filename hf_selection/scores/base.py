@@ -1,7 +1,5 @@
 """What all scorers share: one `compute` over Arrow serves both `Dataset.map` and `score`."""
 
-from collections.abc import Sequence
-from numbers import Real
 from typing import Any, Self
 
 import numba
@@ -80,16 +78,3 @@ def run_on_text(work: Work, rows: Rows, *, shared: bool = False, label: str | No
 def share(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
     """`parts / wholes`, and 0 where the whole is nothing."""
     return np.divide(parts, wholes, out=np.zeros(len(parts)), where=wholes > 0)
-
-
-def column_list(text: str | Sequence[str]) -> list[str]:
-    names = [text] if isinstance(text, str) else list(text)
-    if not names:
-        raise ValueError("Name at least one text column.")
-    return names
-
-
-def check_share(value: Any, name: str) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise ValueError(f"{name} must be a number from 0 to 1, such as 0.8, not {value!r}.")
-    return float(value)

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hf_selection.core.arguments import column_list
 from hf_selection.core.pieces import run_pieces
 from hf_selection.core.rows import Rows
-from hf_selection.scores.base import Scorer, column_list
+from hf_selection.scores.base import Scorer
 from hf_selection.text.arrays import is_list, joined
 
 

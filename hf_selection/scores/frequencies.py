@@ -14,8 +14,8 @@ from hf_selection.core.pieces import in_threads
 from hf_selection.core.rows import Rows, require_columns, require_text
 from hf_selection.scores.base import Scorer, text_pieces, thread_count
 from hf_selection.text import kernels
-from hf_selection.text.arrays import joined
-from hf_selection.text.index import Index, Ragged, with_room
+from hf_selection.text.arrays import joined, with_room
+from hf_selection.text.index import Index, Ragged
 from hf_selection.text.tokenizer import Tokenizer
 
 

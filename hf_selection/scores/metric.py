@@ -9,8 +9,8 @@ import pyarrow as pa
 from datasets import Dataset, Features, Value
 from rouge_score.rouge_scorer import RougeScorer
 
+from hf_selection.core.arguments import check_share
 from hf_selection.core.rows import read_column
-from hf_selection.scores.base import check_share
 from hf_selection.scores.rouge import DEFAULT_THRESHOLD, RougeRecall
 from hf_selection.text.arrays import as_text, has_text
 

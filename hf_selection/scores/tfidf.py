@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hf_selection.scores.base import column_list, share
+from hf_selection.core.arguments import column_list
+from hf_selection.scores.base import share
 from hf_selection.scores.frequencies import TokenScorer, count_tokens
 from hf_selection.text.arrays import joined
 from hf_selection.text.tokenizer import Tokenizer

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import Dataset
 
+from hf_selection.core.arguments import check_share
 from hf_selection.core.rows import read_column
-from hf_selection.scores.base import check_share
 
 
 def classes_of(dataset: Dataset, label: str | None) -> np.ndarray:

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 from datasets import Dataset
 
+from hf_selection.core.arguments import check_share
 from hf_selection.core.rows import Rows, as_numbers
-from hf_selection.scores.base import check_share, run_on_text
+from hf_selection.scores.base import run_on_text
 from hf_selection.scores.recorded import PairScorer
 from hf_selection.scores.rouge import DEFAULT_THRESHOLD, RougeRecall
 from hf_selection.selection.threshold import find_threshold

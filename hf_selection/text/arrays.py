@@ -65,5 +65,14 @@ def buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return views
 
 
+def with_room(array: np.ndarray, size: int) -> np.ndarray:
+    """The array if it holds `size` entries, else a zero-padded copy at least twice as long."""
+    if size <= len(array):
+        return array
+    larger = np.zeros(max(size, 2 * len(array)), array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
 def _large(value: str) -> pa.Scalar:
     return pa.scalar(value, pa.large_string())

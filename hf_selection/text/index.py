@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hf_selection.text import kernels
+from hf_selection.text.arrays import with_room
 from hf_selection.text.scripts import character_classes
 
 
@@ -39,15 +40,6 @@ def offsets_of(lengths: np.ndarray | list[int]) -> np.ndarray:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
-
-
-def with_room(array: np.ndarray, size: int) -> np.ndarray:
-    """The array if it holds `size` entries, else a zero-padded copy at least twice as long."""
-    if size <= len(array):
-        return array
-    larger = np.zeros(max(size, 2 * len(array)), array.dtype)
-    larger[: len(array)] = array
-    return larger
 
 
 class Index:

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from datasets.fingerprint import Hasher
 
 from hf_selection.text import kernels, porter
-from hf_selection.text.arrays import as_text, buffers
-from hf_selection.text.index import Index, Ragged, offsets_of, with_room
+from hf_selection.text.arrays import as_text, buffers, with_room
+from hf_selection.text.index import Index, Ragged, offsets_of
 from hf_selection.text.scripts import analyze, check_language
 
 VERSION = 1  # raise it when any text gets other tokens: it is part of every cache key
-_MAX_REMEMBERED_WORDS = 1 << 22
+_MAX_REMEMBERED_WORDS = 1 << 21
 
 
 class Tokenizer:

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from hf_selection.text.index import Index, with_room
+from hf_selection.text.arrays import with_room
 
 _ARRAYS = {
     "times_seen": np.int32,
@@ -31,7 +31,11 @@ class Totals:
     """For a dataset's rows by position, or with `rows=None` for a stream's by the hash of their content."""
 
     def __init__(self, rows: int | None) -> None:
-        self.index = Index() if rows is None else None
+        self.index = None
+        if rows is None:
+            from hf_selection.text.index import Index  # only here, as numba would add 60 MB to every training run
+
+            self.index = Index()
         self.arrays: dict[str, np.ndarray] = {name: np.zeros(rows or 1, kind) for name, kind in _ARRAYS.items()}
 
     def add(self, looks: np.ndarray) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 from torch.utils.data import IterableDataset
 from transformers import TrainerCallback
 
-from hf_selection.scores.base import check_share
+from hf_selection.core.arguments import check_share
 from hf_selection.training import batches, identity
 from hf_selection.training.batches import TrackingError
 from hf_selection.training.heads import Correct, Head
