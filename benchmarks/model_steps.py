@@ -49,7 +49,7 @@ def report(count, actions):
         show(name, f"{count / elapsed:.2f}", f"{sum(one == other for one, other in zip(results, first))} of {count}")
 
 
-def generation(count=96):
+def generation(count=64):
     import ctranslate2
 
     (model, tokenizer), rows = tuned(), untitled(count)
@@ -75,8 +75,8 @@ def generation(count=96):
     )
     augmented(rows.take(2), model, tokenizer)
     show("generation", "rows/s", "titles as in the first line")
-    actions = {f"`generate` loop, fp32, batch {size}": lambda size=size: by_hand(model, size) for size in (4, 8, 16)}
-    actions |= {f"`generate` loop, bf16, batch {size}": lambda size=size: by_hand(half, size) for size in (4, 8, 16)}
+    actions = {f"`generate` loop, fp32, batch {size}": lambda size=size: by_hand(model, size) for size in (4, 8)}
+    actions |= {f"`generate` loop, bf16, batch {size}": lambda size=size: by_hand(half, size) for size in (4, 8)}
     actions["CTranslate2, fp32"] = translated
     actions["ours, fp32, `candidates=1`"] = lambda: augmented(rows, model, tokenizer, dtype="float32", candidates=1)
     actions["ours, bf16, `candidates=1`"] = lambda: augmented(rows, model, tokenizer, dtype="bfloat16", candidates=1)
@@ -100,7 +100,7 @@ def entailment(count=24):
     report(count, actions | {"ours, as it comes": lambda: hfs.score(rows, scorer)["entailed"]})
 
 
-def share(count=256):
+def share(count=192):
     (model, tokenizer), rows = tuned(), untitled(count)
     augmented(rows.take(64), model, tokenizer, max_length=16)  # every process has then loaded all that it needs
     elapsed = seconds(lambda: augmented(rows, model, tokenizer))

@@ -121,16 +121,17 @@ class Head:
 def _margin_and_loss(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Each line's gold logit minus its best other, and its cross-entropy, in blocks so that no large copy is made."""
     on_cpu = logits.device.type == "cpu"
-    # Picking out the lines with a label would make a GPU wait. A CPU's blocks stay in its cache.
-    lines = (labels >= 0).nonzero()[:, 0] if on_cpu else torch.arange(len(labels), device=labels.device)
-    margin, loss = torch.zeros(2, len(labels), device=logits.device)
-    for some in lines.split(max(1, (1 << 20 if on_cpu else 1 << 25) // logits.shape[1])):
-        block, gold = logits.index_select(0, some).float(), labels[some].long().clamp(min=0).unsqueeze(1)
-        own = block.gather(1, gold)[:, 0]
-        rival = block.scatter_(1, gold, -torch.inf).amax(1).clamp(min=torch.finfo(torch.float32).min)
-        margin[some] = own - rival
-        loss[some] = functional.softplus(block.sub_(rival.unsqueeze(1)).exp_().sum(1).log() + (rival - own))
-    return margin, loss
+    size = max(1, (1 << 20 if on_cpu else 1 << 25) // logits.shape[1])  # a CPU's blocks stay in its cache
+    margin, loss = torch.zeros(2, len(labels), 1, device=logits.device)
+    golds = labels.long().clamp(min=0).unsqueeze(1)
+    for start in range(0, len(labels), size):
+        lines = slice(start, start + size)
+        if on_cpu and not (labels[lines] >= 0).any():  # on a GPU, asking would cost more than computing
+            continue
+        block = logits[lines].log_softmax(1, dtype=torch.float32)
+        own = block.gather(1, golds[lines])
+        margin[lines], loss[lines] = own - block.scatter_(1, golds[lines], -torch.inf).amax(1, keepdim=True), -own
+    return margin[:, 0], loss[:, 0]
 
 
 def _is_shifted(
