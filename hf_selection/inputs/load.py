@@ -11,10 +11,11 @@ from typing import NamedTuple
 import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
+import yaml
 from datasets import Dataset, DatasetDict, DatasetInfo, Features
 from datasets.table import MemoryMappedTable, concat_tables
 from datasets.utils import tqdm
-from huggingface_hub import DatasetCard
+from huggingface_hub import hf_hub_download, metadata_load
 from huggingface_hub.errors import EntryNotFoundError
 
 from hf_selection.core import processes, recipe
@@ -50,7 +51,7 @@ def load(
         data, license = folder.load_folder(path), folder.read_manifest(path).license
     else:
         data = _from_files(_files_by_split(path), wanted, scratch, encoding)
-        license = _license(path / "README.md") if (path / "README.md").exists() else None
+        license = _license(path / "README.md")
     splits = {"train": data} if isinstance(data, Dataset) else {str(name): split for name, split in data.items()}
     splits = {"train": next(iter(splits.values()))} if len(splits) == 1 else splits
     if "train" not in splits:
@@ -67,9 +68,11 @@ def load(
 
 
 def _license(card: str | Path) -> str | None:
+    """The licence that a local card, or that of a Hub dataset, states."""
     try:
-        found = DatasetCard.load(card, repo_type="dataset").data.get("license")
-    except (EntryNotFoundError, OSError):
+        file = card if isinstance(card, Path) else hf_hub_download(card, "README.md", repo_type="dataset")
+        found = (metadata_load(file) or {}).get("license")
+    except (EntryNotFoundError, OSError, ValueError, yaml.YAMLError):  # the card is no part of the data
         return None
     return ", ".join(found) if isinstance(found, list) else found
 

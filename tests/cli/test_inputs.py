@@ -144,6 +144,8 @@ def test_folders_parquet_and_saved_datasets(tmp_path):
             rows.to_dict(),
             rows.features,
         )
+    (tmp_path / "files/README.md").write_text("---\nlicense: mit\n---\n")
+    assert load(str(tmp_path / "files"), [], tmp_path).license == "mit"
     (tmp_path / "files/more.csv").write_text("title\na\n")
     with pytest.raises(ValueError, match=r"more\.csv is not named after a split"):
         load(str(tmp_path / "files"), [], tmp_path)
