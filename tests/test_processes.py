@@ -3,6 +3,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import pytest
 import tiny
 from datasets import load_dataset, load_from_disk
 
@@ -13,6 +14,12 @@ STEPS = SCRIPTS / "distributed_steps.py"
 def test_steps_give_one_result_in_any_number_of_processes_and_after_a_kill(tmp_path, python, models):
     def outputs(count):
         return [json.loads((tmp_path / f"{rank}-of-{count}.json").read_text()) for rank in range(count)]
+
+    def assert_as_alone(count):
+        first, *others = (output["result"] for output in outputs(count))
+        assert others == [first] * (count - 1) and first.keys() == alone["result"].keys()
+        for name, values in first.items():  # a model's last bit can differ from one process to the next
+            assert values == pytest.approx(alone["result"][name], abs=1e-5), name
 
     def forget():
         shutil.rmtree(tmp_path / "cache")
@@ -25,14 +32,14 @@ def test_steps_give_one_result_in_any_number_of_processes_and_after_a_kill(tmp_p
 
     forget()
     python(STEPS, tmp_path, models["nli"], "", processes=3)
-    assert [output["result"] for output in outputs(3)] == [alone["result"]] * 3
+    assert_as_alone(3)
     shares = [output["generated"] for output in outputs(3)]
     assert sum(shares) == 16 and min(shares) >= 4
 
     forget()
     assert python(STEPS, tmp_path, models["nli"], "kill", check=False).returncode == -signal.SIGKILL
     python(STEPS, tmp_path, models["nli"], "trainer first", processes=2)
-    assert [output["result"] for output in outputs(2)] == [alone["result"]] * 2
+    assert_as_alone(2)
     assert 0 < sum(output["generated"] for output in outputs(2)) <= 14
 
 

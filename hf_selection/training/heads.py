@@ -131,7 +131,7 @@ def _margin_and_loss(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         block = logits[lines].log_softmax(1, dtype=torch.float32)
         own = block.gather(1, golds[lines])
         margin[lines], loss[lines] = own - block.scatter_(1, golds[lines], -torch.inf).amax(1, keepdim=True), -own
-    return margin[:, 0], loss[:, 0]
+    return margin[:, 0], loss[:, 0].masked_fill(labels < 0, 0)
 
 
 def _is_shifted(

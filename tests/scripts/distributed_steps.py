@@ -46,7 +46,7 @@ count = sum(generated)
 sampled = hfs.augment_with_generated(
     scored, model, tiny.tokenizer(), on_unsupported="replace", max_new_tokens=5, do_sample=True
 )
-result |= {"sampled": sampled["title"][:], "one row": hfs.score(rows.take(1), *scorers).to_dict()}
+result |= {"sampled": sampled["title"][:], "one row": hfs.score(rows.take(1), *scorers)[0]}
 trainer = early or oracle.trainer(folder / "late", max_steps=2)
 trainer.train()
 rank, size = processes.rank_and_count()
