@@ -64,10 +64,7 @@ def run(options: argparse.Namespace) -> list[str]:
         lines = job.finish(_all_rows(job.train, rows, usable, step), reasons, task, text=text, label=label)
         if tracked:
             count, suspects = suspect_rows(rows, labels[usable], text, label, _SUSPECTS_PRINTED)
-            lines += [
-                "",
-                f"{count:,} suspect labels" + ", lowest margin first (row, margin, label, text):" * (count > 0),
-            ]
+            lines += ["", f"{count:,} suspect labels. The lowest margins (row, margin, label, text):"]
             lines += [
                 f"{np.flatnonzero(usable)[one['row']]:>7} {one['margin']:>7.2f}  {one['label']}  {one['text'][:100]}"
                 for one in suspects

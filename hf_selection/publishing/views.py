@@ -204,11 +204,14 @@ class Views:
 def suspect_rows(
     dataset: Dataset, classes: np.ndarray, text: list[str], label: str, most: int
 ) -> tuple[int, list[dict[str, Any]]]:
-    """How many rows have a suspect label, and so many of them, the lowest margin first."""
-    margin, found = read_numbers(dataset, "margin"), np.flatnonzero(suspects(dataset, classes))
-    rows = found[np.argsort(margin[found], kind="stable")[:most]]
+    """How many rows have a suspect label; and the rows with the lowest margins, those first.
+
+    In a small set, a wrong label is soon learned by heart. It then is no suspect, but its margin is still the lowest.
+    """
+    margin, suspect = read_numbers(dataset, "margin"), suspects(dataset, classes)
+    rows = np.lexsort([margin, ~suspect])[: min(most, np.count_nonzero(~np.isnan(margin)))]
     cells = zip(rows.tolist(), margin[rows], _labels(dataset, label, rows), _texts(dataset, text, rows, 2 * _SHORT))
-    return len(found), [dict(zip(("row", "margin", "label", "text"), line)) for line in cells]
+    return int(suspect.sum()), [dict(zip(("row", "margin", "label", "text"), line)) for line in cells]
 
 
 def _labels(dataset: Dataset, label: str, rows: np.ndarray) -> list[str]:
