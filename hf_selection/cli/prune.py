@@ -31,24 +31,8 @@ def run(options: argparse.Namespace) -> list[str]:
     with started(options, [*wanted, options.label]) as job:
         text, label = [job.column(name, "--text") for name in wanted], job.column(options.label, "--label", text=False)
         (rows,), classes = numbered([job.train], label)
-        labels, has_text = (
-            read_column(rows, CLASS).to_numpy(),
-            np.any([rows_with_text(rows, name) for name in text], axis=0),
-        )
-        reasons = np.array(["", f"no {wanted[0]}", f"no {options.label}"], object)[
-            np.select([~has_text, labels < 0], [1, 2], 0)
-        ]
+        reasons = _unusable(rows, text, label, fraction)
         usable = reasons == ""
-        if not usable.any() or (fraction is not None and round(fraction * usable.sum()) == 0):
-            raise ValueError(
-                f"Nothing would be left of the {usable.sum()} rows with a text and a label. "
-                "Check --text, --label and --fraction."
-            )
-        if not 2 <= len(np.unique(labels[usable])) < max(3, usable.sum()):
-            raise ValueError(
-                f"Column {label!r} has {classes} distinct values in {usable.sum()} rows, which are not classes to "
-                "learn. Check --label."
-            )
         rows = keep_rows(with_columns(rows, row_ids(rows) | {_POSITION: np.arange(len(rows))}), usable)
         task: dict[str, Any] = {"command": "prune", "text": text, "label": label}
         if tracked:
@@ -63,7 +47,7 @@ def run(options: argparse.Namespace) -> list[str]:
         step["settings"]["label"], task["seconds"] = label, job.elapsed()
         lines = job.finish(_all_rows(job.train, rows, usable, step), reasons, task, text=text, label=label)
         if tracked:
-            count, suspects = suspect_rows(rows, labels[usable], text, label, _SUSPECTS_PRINTED)
+            count, suspects = suspect_rows(rows, read_column(rows, CLASS).to_numpy(), text, label, _SUSPECTS_PRINTED)
             lines += ["", f"{count:,} suspect labels. The lowest margins (row, margin, label, text):"]
             lines += [
                 f"{np.flatnonzero(usable)[one['row']]:>7} {one['margin']:>7.2f}  {one['label']}  {one['text'][:100]}"
@@ -83,6 +67,24 @@ def _check(options: argparse.Namespace, text: list[str], fraction: float | None)
         raise ValueError(f"--method {options.method} trains nothing, so it takes no training options.")
     if "forgotten" in options.method and options.epochs is not None and options.epochs <= 1.5:
         raise ValueError(f"--method {options.method} counts flips between epochs. Give --epochs 2 or more.")
+
+
+def _unusable(rows: Dataset, text: list[str], label: str, fraction: float | None) -> np.ndarray:
+    """Why each row cannot be trained on, or "". Refuses when the others are too few, or hold no classes."""
+    labels = read_column(rows, CLASS).to_numpy()
+    has_text = np.any([rows_with_text(rows, name) for name in text], axis=0)
+    usable = has_text & (labels >= 0)
+    if not usable.any() or (fraction is not None and round(fraction * usable.sum()) == 0):
+        raise ValueError(
+            f"Nothing would be left of the {usable.sum()} rows with a text and a label. "
+            "Check --text, --label and --fraction."
+        )
+    if not 2 <= (classes := len(np.unique(labels[usable]))) < max(3, usable.sum()):
+        raise ValueError(
+            f"Column {label!r} has {classes} distinct values in {usable.sum()} rows, which are not classes to "
+            "learn. Check --label."
+        )
+    return np.array(["", f"no {text[0]}", f"no {label}"], object)[np.select([usable, ~has_text], [0, 1], 2)]
 
 
 def _track(job: Job, rows: Dataset, classes: int, task: dict[str, Any]) -> Dataset:
