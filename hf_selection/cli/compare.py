@@ -11,7 +11,7 @@ import pyarrow as pa
 from datasets import Dataset, concatenate_datasets, load_dataset
 
 import hf_selection as hfs
-from hf_selection.cli.job import training_options
+from hf_selection.cli.job import TRAINING_OPTIONS, training_options
 from hf_selection.cli.prune import DEFAULT_MODEL
 from hf_selection.core import processes
 from hf_selection.core.columns import keep_rows, with_columns
@@ -22,12 +22,11 @@ from hf_selection.generation.finetune import Finetuning
 from hf_selection.publishing import card, folder, manifest
 from hf_selection.publishing.report import with_comparison
 from hf_selection.selection.labels import CLASS, numbered
-from hf_selection.selection.support import rows_with_text
+from hf_selection.selection.support import complete_pairs
 from hf_selection.text.arrays import as_text
 from hf_selection.training.classifier import classification_for
 
 _HELD_OUT = 0.1
-_TRAINING = ("epochs", "batch_size", "learning_rate", "max_length", "prompt")
 
 
 def run(options: argparse.Namespace) -> list[str]:
@@ -51,7 +50,7 @@ def run(options: argparse.Namespace) -> list[str]:
     names = [task["source"], task["target"]] if task["command"] == "curate" else [*task["text"], task["label"]]
     sets = [concatenate_datasets([one.select_columns(names) for one in group]) for group in (parts[:1], full, held_out)]
 
-    settings = {name: task[name] for name in _TRAINING if task.get(name) is not None} | training_options(options)
+    settings = {name: task[name] for name in TRAINING_OPTIONS if task.get(name) is not None} | training_options(options)
     prepare = _for_titles if task["command"] == "curate" else _for_classes
     (kept, everything, checks), train, defaults = prepare(sets, task, options.model, settings)
     if not len(checks):
@@ -80,7 +79,7 @@ def _for_titles(
 ) -> tuple[list[Dataset], Callable[..., Any], dict[str, Any]]:
     source, target, language = task["source"], task["target"], task["language"]
     finetuning = Finetuning(model or task.get("model", "google-t5/t5-small"), source, target, **settings)
-    sets = [keep_rows(one, rows_with_text(one, source) & rows_with_text(one, target)) for one in sets]
+    sets = [keep_rows(one, complete_pairs(one, source, target)) for one in sets]
     texts = {name: as_text(read_column(sets[2], name)).to_pylist() for name in (source, target)}
     revision = resolve_revision(finetuning.model, None)
 

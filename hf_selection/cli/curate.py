@@ -12,7 +12,7 @@ from hf_selection.cli.job import Job, started, training_options
 from hf_selection.core import recipe
 from hf_selection.core.columns import keep_rows, refuse_overwrite
 from hf_selection.scores.recorded import PairScorer
-from hf_selection.selection.support import STILL_UNSUPPORTED, Support, rows_with_text
+from hf_selection.selection.support import STILL_UNSUPPORTED, Support, complete_pairs
 
 
 def run(options: argparse.Namespace) -> list[str]:
@@ -25,7 +25,7 @@ def run(options: argparse.Namespace) -> list[str]:
         if source == target:
             raise ValueError(f"The source and the target are both {source!r}. Name two columns.")
         refuse_overwrite(job.train, ["generated", f"original_{target}"] if options.regenerate else [])
-        if not (rows_with_text(job.train, source) & rows_with_text(job.train, target)).any():
+        if not complete_pairs(job.train, source, target).any():
             raise ValueError(
                 f"No row has both {source!r} and {target!r}, so nothing is left to train on. "
                 "Check --source and --target."

@@ -25,6 +25,7 @@ from hf_selection.publishing import folder
 from hf_selection.publishing.manifest import Manifest
 from hf_selection.publishing.report import render_report
 
+TRAINING_OPTIONS = ("epochs", "batch_size", "learning_rate", "max_length", "prompt")
 _PATH_OPTIONS = ("model", "regenerate", "scorer_model")
 
 
@@ -139,5 +140,4 @@ def started(options: argparse.Namespace, wanted: Sequence[str]) -> Iterator[Job]
 
 def training_options(options: argparse.Namespace) -> dict[str, Any]:
     """Those that the user gave."""
-    names = ("epochs", "batch_size", "learning_rate", "max_length", "prompt")
-    return {name: value for name in names if (value := getattr(options, name, None)) is not None}
+    return {name: value for name in TRAINING_OPTIONS if (value := getattr(options, name, None)) is not None}

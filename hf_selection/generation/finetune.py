@@ -13,7 +13,7 @@ from hf_selection.core.columns import keep_rows
 from hf_selection.core.rows import Rows
 from hf_selection.generation.generator import Generator
 from hf_selection.generation.prompts import PROMPT_SETTING, Prompter
-from hf_selection.selection.support import rows_with_text
+from hf_selection.selection.support import complete_pairs
 from hf_selection.training import runs
 
 _IGNORED_LABEL = -100
@@ -91,7 +91,7 @@ class Finetuning:
         return [best for (best,) in generator(sources)]
 
     def _pairs(self, split: Dataset) -> Dataset:
-        complete = rows_with_text(split, self.source) & rows_with_text(split, self.target)
+        complete = complete_pairs(split, self.source, self.target)
         return keep_rows(runs.for_collator(split, [self.source, self.target]), complete)
 
 

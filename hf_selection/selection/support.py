@@ -29,6 +29,10 @@ def rows_with_text(dataset: Dataset, column: str) -> np.ndarray:
     return run_on_text(lambda table: pa.table({"": has_text(table[column])}), Rows.of(dataset, [column]))[0].to_numpy()
 
 
+def complete_pairs(dataset: Dataset, source: str, target: str) -> np.ndarray:
+    return rows_with_text(dataset, source) & rows_with_text(dataset, target)
+
+
 class Support:
     """A scorer of pairs and its cut. By default, recall must reach 0.8, and entailment be the likeliest class."""
 
