@@ -53,7 +53,8 @@ def augment_with_generated(
         by: "rouge_recall" or "entailment", computed if absent; or a `RougeRecall` or `Entailment` of your own.
         on_unsupported: For a generation that is empty or still under the threshold: "keep" the original, "drop" the
             row, or "replace" the original anyway.
-        candidates: How many to generate a row. Of those that pass, the one most like all the others is taken.
+        candidates: How many to generate a row. Of those that pass, the one is taken that is most like the others,
+            is best supported and repeats itself least.
         prompt: A template with `{source}` in it. By default "summarize: {source}" for T5, the bare source for other
             encoder-decoders, and the source, an empty line and "Title:" for decoder-only models.
         max_length: The most input tokens. The end of the source is cut.
@@ -132,12 +133,13 @@ def _best_candidates(
         nothing = scorer.outputs.empty_table().append_column(scorer.target, pa.array([], pa.large_string()))
         return nothing, np.zeros(0, bool)
     candidates = generator(sources)
+    tokenizer = scorer.tokenizer if isinstance(scorer, RougeRecall) else Tokenizer()
     chosen, passed = [], []
     for piece in sources.pieces(_JUDGED_AT_ONCE // each, any_order=False):
         texts = pa.array([text for row in piece for text in candidates[row]], pa.large_string())
         scores = _score_targets(scorer, sources.take(np.repeat(piece, each)), texts)
         supported = support.passes(scores) & has_text(texts)
-        best = choose(texts, supported.reshape(-1, each), getattr(scorer, "tokenizer", None) or Tokenizer())
+        best = choose(texts, scores[support.column].to_numpy(), supported, each, tokenizer)
         chosen.append(scores.append_column(scorer.target, texts).take(best))
         passed.append(supported[best])
     return pa.concat_tables(chosen), np.concatenate(passed)

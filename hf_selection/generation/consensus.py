@@ -4,26 +4,36 @@ import numpy as np
 import pyarrow as pa
 
 from hf_selection.scores.base import share
+from hf_selection.scores.frequencies import count_tokens
 from hf_selection.scores.rouge import find_in_source
+from hf_selection.text.index import Ragged
 from hf_selection.text.tokenizer import Tokenizer
 
 _PAIRS_AT_ONCE = 1 << 16
 
 
-def choose(texts: pa.Array, supported: np.ndarray, tokenizer: Tokenizer) -> np.ndarray:
-    """For each row, the position in `texts` of the supported candidate that agrees most with all the row's others.
+def choose(texts: pa.Array, scores: np.ndarray, supported: np.ndarray, each: int, tokenizer: Tokenizer) -> np.ndarray:
+    """For each run of `each` candidates, the position of the best supported one; of the best, where none is supported.
 
-    `supported` has one row of candidates for each row, in the order of `texts`. Agreement is the mean ROUGE-1
-    F-measure. Where none is supported, all compete; a tie goes to the earlier candidate.
+    A candidate gains by its agreement with the others and by its score against the source. It loses the share of its
+    tokens that are repeats: beams tend to stutter alike, and a model trained on them learns to. A tie goes to the first.
     """
-    rows, each = supported.shape
     tokens = tokenizer(texts)
+    repeats = share(tokens.sums(count_tokens(tokens)[2] == 0), np.diff(tokens.offsets))
+    merit = (_agreement(tokens, each) + scores - repeats).reshape(-1, each)
+    supported = supported.reshape(-1, each)
+    eligible = supported | ~supported.any(1, keepdims=True)
+    return np.arange(0, len(texts), each) + np.argmax(np.where(eligible, merit, -np.inf), axis=1)
+
+
+def _agreement(tokens: Ragged, each: int) -> np.ndarray:
+    """Each candidate's mean ROUGE-1 F-measure against those of its row."""
     lengths = np.diff(tokens.offsets)
-    agreement = np.zeros(rows * each)
-    for some in np.array_split(np.arange(rows * each), 1 + rows * each * each // _PAIRS_AT_ONCE):
+    agreement = np.zeros(len(lengths))
+    for some in np.array_split(np.arange(len(lengths)), 1 + len(lengths) * each // _PAIRS_AT_ONCE):
         ones = np.repeat(some, each)
         others = ones // each * each + np.tile(np.arange(each), len(some))
         candidates = tokens.take(ones)
         common = candidates.sums(find_in_source(tokens.take(others), candidates))
         agreement[some] = share(2 * common, lengths[ones] + lengths[others]).reshape(-1, each).mean(1)
-    return np.arange(rows) * each + np.argmax(agreement.reshape(rows, each) + 2 * supported, axis=1)
+    return agreement

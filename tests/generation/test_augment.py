@@ -190,8 +190,15 @@ def test_a_long_source_is_cut_but_the_template_is_not():
 
 def test_consensus_among_the_supported():
     texts = pa.array(["x y", "a b", "a b c", "a c"] * 3)
-    supported = np.array([[True] * 4, [True, True, False, False], [False] * 4])
-    assert choose(texts, supported, Tokenizer()).tolist() == [2, 4 + 1, 8 + 2]
+    supported = np.array([*[True] * 4, True, True, False, False, *[False] * 4])
+    assert choose(texts, np.ones(12), supported, 4, Tokenizer()).tolist() == [2, 4 + 1, 8 + 2]
+
+
+def test_consensus_passes_over_a_stutter_and_an_invented_word():
+    stutters = ["deep nets for deep nets", "deep nets of deep nets", "deep nets", "deep nets in deep nets"]
+    inventions = ["a b c d x", "a b c d x", "a b c d", "a b c d x"]
+    scores = np.array([1, 1, 1, 1, 0.8, 0.8, 1, 0.8])
+    assert choose(pa.array(stutters + inventions), scores, np.ones(8, bool), 4, Tokenizer()).tolist() == [2, 4 + 2]
 
 
 def test_a_model_fresh_from_mixed_precision_training_and_a_generation_config(tmp_path):
