@@ -9,15 +9,16 @@ from tasks import Task, summary
 import hf_selection as hfs
 
 SEEDS = range(3)
+TASKS = ["banking77", "banking77-flipped", "banking77-long", "banking77-flipped-long", "sst2", "wikiqa"]
 
 show(
     "task", "steps", "sampling", "validation accuracy", "validation macro-F1", "test accuracy", "test macro-F1", "time"
 )
-for task in map(Task, sys.argv[1:] or ["banking77", "banking77-flipped", "sst2", "wikiqa"]):
+for task in map(Task, sys.argv[1:] or TASKS):
     for seed in SEEDS:
         task.tracked(seed)
     arms = {("all", "uniform"): [task.result("all", seed) for seed in SEEDS]}
-    for part in (2, 3):
+    for part in (2,) if "-long" in task.name else (2, 3):
         epochs = task.settings.epochs / part
         arms[f"1/{part}", "uniform"] = [task.result(f"uniform-{part}", seed, epochs=epochs) for seed in SEEDS]
         # Within the first epoch the callback changes nothing.

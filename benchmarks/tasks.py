@@ -8,26 +8,25 @@ import numpy as np
 from common import RESULTS, corpus, kept
 
 import hf_selection as hfs
+from hf_selection.core.checkpoint import Checkpoint
 from hf_selection.training.classifier import Classification
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
 SETTINGS = {  # chosen on validation rows, training on all rows
-    "banking77": Classification(
-        MODEL, ["text"], "label", 77, epochs=10, batch_size=64, learning_rate=1.5e-3, max_length=32
-    ),
-    "sst2": Classification(MODEL, ["text"], "label", 2, epochs=3, batch_size=128, learning_rate=3e-4, max_length=32),
-    "wikiqa": Classification(
-        MODEL, ["question", "answer"], "label", 2, epochs=4, batch_size=64, learning_rate=2e-4, max_length=48
-    ),
+    "banking77": {"classes": 77, "epochs": 10, "batch_size": 64, "learning_rate": 1.5e-3, "max_length": 32},
+    "sst2": {"classes": 2, "epochs": 3, "batch_size": 128, "learning_rate": 3e-4, "max_length": 32},
+    "wikiqa": {"classes": 2, "epochs": 4, "batch_size": 64, "learning_rate": 2e-4, "max_length": 48},
 }
 
 
 class Task:
-    """A corpus, or with "-flipped" after its name, the corpus with a tenth of its training labels changed."""
+    """A corpus. With "-flipped" after its name, a tenth of its labels are changed; "-long" doubles its epochs."""
 
     def __init__(self, name):
-        self.name, self.corpus = name, name.removesuffix("-flipped")
-        self.settings = SETTINGS[self.corpus]
+        self.name, self.corpus = name, name.partition("-")[0]
+        text = ["question", "answer"] if self.corpus == "wikiqa" else ["text"]
+        self.settings = Classification(model=Checkpoint(MODEL), text=text, label="label", **SETTINGS[self.corpus])
+        self.settings = replace(self.settings, epochs=self.settings.epochs * (2 if "-long" in name else 1))
 
     @cached_property
     def splits(self):
@@ -38,10 +37,9 @@ class Task:
         else:
             splits["validation"] = corpus(self.corpus, "validation")
         labels, rng = np.array(splits["train"]["label"][:]), np.random.default_rng(0)
-        flipped = rng.permutation(len(labels)) < len(labels) // 10 * (self.name != self.corpus)
-        labels[flipped] = (labels + rng.integers(1, self.settings.classes, len(labels)))[
-            flipped
-        ] % self.settings.classes
+        flipped = rng.permutation(len(labels)) < len(labels) // 10 * ("-flipped" in self.name)
+        others = (labels + rng.integers(1, self.settings.classes, len(labels))) % self.settings.classes
+        labels = np.where(flipped, others, labels)
         splits["train"] = (
             splits["train"].remove_columns("label").add_column("label", labels).add_column("flipped", flipped)
         )
@@ -55,9 +53,8 @@ class Task:
             start = time.perf_counter()
             trainer = settings.run(train, seed, callbacks=callbacks)
             elapsed = time.perf_counter() - start
-            return {split: settings.evaluate(trainer, self.splits[split]) for split in ("validation", "test")} | {
-                "seconds": elapsed
-            }
+            metrics = {split: settings.evaluate(trainer, self.splits[split]) for split in ("validation", "test")}
+            return metrics | {"seconds": elapsed}
 
         return kept(f"{self.name}/{name}-{seed}", compute)
 

@@ -10,11 +10,11 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-import transformers
 from common import RESULTS, corpus, kept, show
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import hf_selection as hfs
-from hf_selection.generation.finetune import Finetuning
+from hf_selection.generation.finetune import finetuning_for
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--corpus", default="scitldr")
@@ -43,7 +43,8 @@ metric = hfs.TitleQuality(bertscore=options.bertscore)
 
 def fit(rows, seed):
     with tempfile.TemporaryDirectory() as scratch:
-        trainer = Finetuning(options.model, **TRAINING).run(rows, None, Path(scratch), seed, resume=False)
+        finetuning = finetuning_for(rows, "abstract", "title", options.model, TRAINING)
+        trainer = finetuning.run(rows, None, Path(scratch), seed, resume=False)
     return trainer.model, trainer.processing_class
 
 
@@ -55,7 +56,7 @@ def filtered(by, seed):
         scorer, threshold = (hfs.Entailment(), 1) if by == "entailed" else (hfs.RougeRecall(), 0.8)
         for part in fit(hfs.select(hfs.score(train, scorer), by, threshold=threshold), seed):
             part.save_pretrained(folder)
-    return transformers.AutoModelForSeq2SeqLM.from_pretrained(folder), transformers.AutoTokenizer.from_pretrained(folder)
+    return AutoModelForSeq2SeqLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
 
 
 def augment(rows, model, **rule):

@@ -6,7 +6,6 @@ import shlex
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ import datasets
 import numpy as np
 from datasets import Dataset, DatasetDict
 
-from hf_selection.cli.main import build_parser
+from hf_selection.cli.parser import build_parser
 from hf_selection.core import processes, recipe
 from hf_selection.core.columns import keep_rows, on_train, with_reasons
 from hf_selection.core.files import scratch_folder
@@ -25,20 +24,15 @@ from hf_selection.publishing import folder
 from hf_selection.publishing.manifest import Manifest
 from hf_selection.publishing.report import render_report
 
-TRAINING_OPTIONS = ("epochs", "batch_size", "learning_rate", "max_length", "prompt")
 _PATH_OPTIONS = ("model", "regenerate", "scorer_model")
 
 
-@dataclass
 class Job:
-    options: argparse.Namespace
-    loaded: Loaded
-    checkpoints: list[Path] = field(default_factory=list)  # they let a rerun resume, until the job is done
-    started: float = field(default_factory=time.perf_counter)
-
-    @property
-    def train(self) -> Dataset:
-        return self.loaded.data["train"]
+    def __init__(self, options: argparse.Namespace, loaded: Loaded) -> None:
+        self.options, self.loaded, self.train = options, loaded, loaded.data["train"]
+        self.task: dict[str, Any] = {"command": options.command}  # what `compare` needs to train as this job did
+        self.checkpoints: list[Path] = []  # they let a rerun resume, until the job is done
+        self._started = time.perf_counter()
 
     def column(self, name: str, option: str, *, text: bool = True) -> str:
         found = find_column(self.train.column_names, name) or name
@@ -46,18 +40,12 @@ class Job:
         require_text(self.train.data.schema, [found] if text else [])
         return found
 
-    def elapsed(self) -> float:
-        return round(time.perf_counter() - self.started, 1)
+    def stop_clock(self) -> None:
+        """Note how long the selection took, for `compare` to count."""
+        self.task["seconds"] = round(time.perf_counter() - self._started, 1)
 
     def finish(
-        self,
-        changed: Dataset,
-        reasons: np.ndarray,
-        task: dict[str, Any],
-        *,
-        scored: Dataset | None = None,
-        trainer: Any = None,
-        **columns: Any,
+        self, changed: Dataset, reasons: np.ndarray, *, scored: Dataset, trainer: Any = None, **columns: Any
     ) -> list[str]:
         """Write DIR, and return the lines to print.
 
@@ -67,22 +55,17 @@ class Job:
             scored: The rows before any was regenerated, for the report.
             columns: Which columns the report should quote.
         """
-        result = on_train(self.loaded.data, lambda _: keep_rows(changed, reasons == ""))
+        out, stayed = Path(self.options.out), reasons == ""
+        result = DatasetDict(on_train(self.loaded.data, lambda _: keep_rows(changed, stayed)))
         facts = Manifest.of(result, changed, None)
-        facts.removed, facts.task = recipe.count_reasons(reasons), task
-        facts.source, facts.license, facts.command = (
-            self.loaded.name,
-            self.options.license or self.loaded.license,
-            self._command(),
-        )
-        out = Path(self.options.out)
+        facts.removed, facts.task = recipe.count_reasons(reasons), self.task
+        facts.source, facts.license = self.loaded.name, self.options.license or self.loaded.license
+        facts.command = _command_line(self.options, self.loaded.name)
 
         def write() -> None:
             with folder.drafting(out) as draft:
-                folder.write_dataset(draft, facts, DatasetDict(result), with_reasons(changed, reasons))
-                page = render_report(
-                    facts, result, changed if scored is None else scored, stayed=reasons == "", **columns
-                )
+                folder.write_dataset(draft, facts, result, with_reasons(changed, reasons))
+                page = render_report(facts, result, scored, stayed=stayed, **columns)
                 (draft / folder.REPORT).write_text(page, encoding="utf-8")
                 if trainer is not None:
                     trainer.model.save_pretrained(draft / folder.MODEL)
@@ -90,36 +73,8 @@ class Job:
                 folder.write_description(draft, facts, folder.existing_card(out))
 
         processes.on_main(write)
-        counts = [*facts.counts(), *((f"  {reason}", count) for reason, count in facts.removed.items())]
-        width = max(len(name) for name, _ in counts)
-        lines = [f"{name:<{width}} {count:>9,}" for name, count in counts]
-        if not facts.removed:
-            lines.append('Nothing was removed, so there is no config "removed".')
-        return [
-            *lines,
-            f"Wrote {out}: open {out / folder.REPORT}" + (f"; the model is in {out / folder.MODEL}" if trainer else ""),
-        ]
-
-    def _command(self) -> str:
-        """The command with the options that differ from their defaults, and without local paths."""
-        start = [
-            self.options.command,
-            f"./{self.loaded.name}" if self.loaded.name.startswith("-") else self.loaded.name,
-            "--out",
-            "selected",
-        ]
-        defaults, words = vars(build_parser().parse_args(start)), ["hf-selection", *start]
-        for name, value in vars(self.options).items():
-            if name not in ("data", "out") and value != defaults[name]:
-                flag, value = (
-                    f"--{name.replace('_', '-')}",
-                    recipe.public_name(value) if name in _PATH_OPTIONS else value,
-                )
-                for one in value if isinstance(value, list) else [value]:
-                    words += (
-                        [flag] if one is True else [f"{flag}={one}"] if str(one).startswith("-") else [flag, str(one)]
-                    )
-        return shlex.join(words)
+        model = f"; the model is in {out / folder.MODEL}" if trainer else ""
+        return [*_summary(facts), f"Wrote {out}: open {out / folder.REPORT}{model}"]
 
 
 @contextlib.contextmanager
@@ -134,10 +89,28 @@ def started(options: argparse.Namespace, wanted: Sequence[str]) -> Iterator[Job]
         job = Job(options, load(options.data, wanted, scratch, options.encoding, options.config))
         folder.check_splits(job.loaded.data)
         yield job
-    for path in job.checkpoints if processes.is_main() else []:
-        shutil.rmtree(path, ignore_errors=True)
+    if processes.is_main():
+        for path in job.checkpoints:
+            shutil.rmtree(path, ignore_errors=True)
 
 
-def training_options(options: argparse.Namespace) -> dict[str, Any]:
-    """Those that the user gave."""
-    return {name: value for name in TRAINING_OPTIONS if (value := getattr(options, name, None)) is not None}
+def _summary(facts: Manifest) -> Iterator[str]:
+    counts = [*facts.counts(), *((f"  {reason}", count) for reason, count in facts.removed.items())]
+    width = max(len(name) for name, _ in counts)
+    yield from (f"{name:<{width}} {count:>9,}" for name, count in counts)
+    if not facts.removed:
+        yield 'Nothing was removed, so there is no config "removed".'
+
+
+def _command_line(options: argparse.Namespace, data: str) -> str:
+    """The command with the options that differ from their defaults, and without local paths."""
+    words = [options.command, f"./{data}" if data.startswith("-") else data, "--out", "selected"]
+    defaults = vars(build_parser().parse_args(words))
+    for name, value in vars(options).items():
+        if name in ("data", "out") or value == defaults[name]:
+            continue
+        flag = f"--{name.replace('_', '-')}"
+        for one in value if isinstance(value, list) else [value]:
+            text = recipe.public_name(one) if name in _PATH_OPTIONS else str(one)
+            words += [flag] if one is True else [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+    return shlex.join(["hf-selection", *words])

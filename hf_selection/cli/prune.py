@@ -1,17 +1,15 @@
 """`hf-selection prune`."""
 
 import argparse
-from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from datasets import Dataset
 
 import hf_selection as hfs
-from hf_selection.cli.job import Job, started, training_options
-from hf_selection.cli.main import TRACKING_METHODS
-from hf_selection.core import recipe
+from hf_selection.cli.job import Job, started
+from hf_selection.cli.parser import TRACKING_METHODS, training_options
+from hf_selection.core import defaults, recipe
 from hf_selection.core.columns import keep_rows, refuse_overwrite, row_ids, with_columns
 from hf_selection.core.rows import read_column
 from hf_selection.publishing.views import suspect_rows
@@ -19,14 +17,15 @@ from hf_selection.selection.labels import CLASS, numbered
 from hf_selection.selection.prune import check_method, reasons_to_prune
 from hf_selection.selection.support import rows_with_text
 
-DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _POSITION = "hf_selection_position"
 _SUSPECTS_PRINTED = 10
 
 
 def run(options: argparse.Namespace) -> list[str]:
     tracked, wanted = options.method in TRACKING_METHODS, options.text or ["text"]
-    fraction = 0.5 if options.fraction is None and options.method not in ("clean", "forgotten") else options.fraction
+    fraction = options.fraction
+    if fraction is None and options.method not in ("clean", "forgotten"):
+        fraction = defaults.FRACTION
     _check(options, wanted, fraction)
     with started(options, [*wanted, options.label]) as job:
         text, label = [job.column(name, "--text") for name in wanted], job.column(options.label, "--label", text=False)
@@ -34,9 +33,9 @@ def run(options: argparse.Namespace) -> list[str]:
         reasons = _unusable(rows, text, label, fraction)
         usable = reasons == ""
         rows = keep_rows(with_columns(rows, row_ids(rows) | {_POSITION: np.arange(len(rows))}), usable)
-        task: dict[str, Any] = {"command": "prune", "text": text, "label": label}
+        job.task |= {"text": text, "label": label}
         if tracked:
-            rows = _track(job, rows, classes, task)
+            rows = _track(job, rows, text, classes)
             reasons[usable], step = reasons_to_prune(rows, fraction, CLASS, options.method, options.seed)
         else:
             rows, reasons[usable], step = _filter(options, rows, text, fraction)
@@ -44,16 +43,11 @@ def run(options: argparse.Namespace) -> list[str]:
             raise ValueError(
                 f"Method {options.method!r} would keep no row. Train for more --epochs, or use the default method."
             )
-        step["settings"]["label"], task["seconds"] = label, job.elapsed()
-        lines = job.finish(_all_rows(job.train, rows, usable, step), reasons, task, text=text, label=label)
-        if tracked:
-            count, suspects = suspect_rows(rows, read_column(rows, CLASS).to_numpy(), text, label, _SUSPECTS_PRINTED)
-            lines += ["", f"{count:,} suspect labels. The lowest margins (row, margin, label, text):"]
-            lines += [
-                f"{np.flatnonzero(usable)[one['row']]:>7} {one['margin']:>7.2f}  {one['label']}  {one['text'][:100]}"
-                for one in suspects
-            ]
-    return lines
+        step["settings"]["label"] = label
+        job.stop_clock()
+        every = _all_rows(job.train, rows, usable, step)
+        lines = job.finish(every, reasons, scored=every, text=text, label=label)
+        return [*lines, *_suspect_lines(rows, np.flatnonzero(usable), text, label)] if tracked else lines
 
 
 def _check(options: argparse.Namespace, text: list[str], fraction: float | None) -> None:
@@ -63,7 +57,7 @@ def _check(options: argparse.Namespace, text: list[str], fraction: float | None)
         raise ValueError("--keep is for --method covariance and tfidf.")
     if options.method in TRACKING_METHODS:
         check_method(options.method, fraction, options.label)
-    elif training_options(options):
+    elif training_options(vars(options)):
         raise ValueError(f"--method {options.method} trains nothing, so it takes no training options.")
     if "forgotten" in options.method and options.epochs is not None and options.epochs <= 1.5:
         raise ValueError(f"--method {options.method} counts flips between epochs. Give --epochs 2 or more.")
@@ -87,22 +81,23 @@ def _unusable(rows: Dataset, text: list[str], label: str, fraction: float | None
     return np.array(["", f"no {text[0]}", f"no {label}"], object)[np.select([usable, ~has_text], [0, 1], 2)]
 
 
-def _track(job: Job, rows: Dataset, classes: int, task: dict[str, Any]) -> Dataset:
-    from hf_selection.core.models import resolve_revision
+def _track(job: Job, rows: Dataset, text: list[str], classes: int) -> Dataset:
     from hf_selection.training.classifier import classification_for
-    from hf_selection.training.runs import run_folder
     from hf_selection.training.totals import COLUMNS
 
     refuse_overwrite(rows, COLUMNS.names)
     options, forgetting = job.options, hfs.ForgettingCallback()
-    settings = classification_for(
-        len(rows), options.model or DEFAULT_MODEL, task["text"], classes, **training_options(options)
-    )
-    job.checkpoints.append(run_folder([asdict(settings), options.seed, resolve_revision(settings.model, None)], rows))
-    settings.run(rows, options.seed, callbacks=[forgetting], folder=job.checkpoints[-1])
-    task |= {name: getattr(settings, name) for name in ("epochs", "batch_size", "learning_rate", "max_length")}
-    task["model"] = recipe.public_name(settings.model)
+    classification = classification_for(rows, text, classes, options.model, training_options(vars(options)))
+    job.task = classification.settings() | job.task
+    job.checkpoints.append(classification.folder_for(options.seed, rows))
+    classification.run(rows, options.seed, callbacks=[forgetting], folder=job.checkpoints[-1])
     return forgetting.add_columns(rows)
+
+
+def _suspect_lines(rows: Dataset, positions: np.ndarray, text: list[str], label: str) -> list[str]:
+    count, lowest = suspect_rows(rows, read_column(rows, CLASS).to_numpy(), text, label, _SUSPECTS_PRINTED)
+    lines = [f"{positions[one['row']]:>7} {one['margin']:>7.2f}  {one['label']}  {one['text'][:100]}" for one in lowest]
+    return ["", f"{count:,} suspect labels. The lowest margins (row, margin, label, text):", *lines]
 
 
 def _filter(
@@ -112,10 +107,8 @@ def _filter(
     if options.method == "tfidf":
         rows, by = hfs.score(rows, hfs.Tfidf(text)), "tfidf"
     elif options.method == "covariance":
-        rows, by = (
-            hfs.score(rows, hfs.Covariance(text, **({"model": options.model} if options.model else {}))),
-            "covariance_rank",
-        )
+        scorer = hfs.Covariance(text, model=options.model or defaults.MULTILINGUAL_ENCODER)
+        rows, by = hfs.score(rows, scorer), "covariance_rank"
     kept = hfs.select(rows, by, fraction=fraction, keep=options.keep or "lowest", label=CLASS, seed=options.seed)
     step = recipe.steps_of(kept)[-1]
     stays = np.isin(read_column(rows, _POSITION).to_numpy(), read_column(kept, _POSITION).to_numpy())

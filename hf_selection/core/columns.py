@@ -47,9 +47,8 @@ def with_columns(dataset: Dataset, columns: dict[str, Any], *steps: recipe.Step)
     if dataset.data.num_rows and (others := [name for name in dataset.column_names if name not in columns]):
         data = concat_tables([dataset.data.select(others), InMemoryTable(table)], axis=1).select(list(info.features))
     else:
-        data = InMemoryTable(
-            pa.table({name: (table if name in columns else dataset.data)[name] for name in info.features})
-        )
+        merged = {name: (table if name in columns else dataset.data)[name] for name in info.features}
+        data = InMemoryTable(pa.table(merged))
     result = Dataset(data, info=info, split=dataset.split, indices_table=dataset._indices, fingerprint=fingerprint)
     added = [name for name in columns if name not in dataset.column_names]
     formatted = dataset._format_columns and [*dataset._format_columns, *added]
@@ -76,12 +75,19 @@ def keep_rows(dataset: Dataset, keep: np.ndarray, *steps: recipe.Step) -> Datase
 
 def train_split(data: Dataset | DatasetDict) -> Dataset:
     if isinstance(data, IterableDataset | IterableDatasetDict):
-        raise TypeError("This needs all rows at once, which a stream cannot give. Use `Dataset.from_generator` first.")
+        raise TypeError(
+            "This needs all rows at once, which a stream cannot give. Load them without `streaming=True`, "
+            "or cut the stream by a score with `stream.filter(hfs.at_least(column, value), batched=True)`."
+        )
     if not isinstance(data, Dataset | DatasetDict):
         raise TypeError(f"Expected a datasets.Dataset or DatasetDict, not {type(data).__name__}.")
     if isinstance(data, DatasetDict) and "train" not in data:
         raise ValueError(f"No 'train' split among {', '.join(map(repr, data))}. Pass the split to work on by itself.")
     return data["train"] if isinstance(data, DatasetDict) else data
+
+
+def splits_of(data: Dataset | DatasetDict) -> dict[str, Dataset]:
+    return {"train": data} if isinstance(data, Dataset) else {str(name): split for name, split in data.items()}
 
 
 def on_train(data: Data, change: Callable[[Dataset], Dataset]) -> Data:
@@ -96,9 +102,8 @@ def on_train(data: Data, change: Callable[[Dataset], Dataset]) -> Data:
     def widened(split: Dataset) -> Dataset:
         missing = [field for field in added if field.name not in split.column_names]
         columns = {field.name: pa.nulls(len(split), field.type) for field in missing}
-        return (
-            with_columns(split, columns | (row_ids(split) if ROW_ID in columns else {}), *steps) if columns else split
-        )
+        columns |= row_ids(split) if ROW_ID in columns else {}
+        return with_columns(split, columns, *steps) if columns else split
 
     return DatasetDict({name: after if name == "train" else widened(split) for name, split in data.items()})
 

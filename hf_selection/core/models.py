@@ -1,11 +1,9 @@
 """Running a model for inference without touching the caller's: device, precision, identity, batches and memory."""
 
-import contextlib
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +11,6 @@ import torch
 import xxhash
 from accelerate.utils import extract_model_from_parallel
 from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
-from transformers.utils import cached_file, logging
 
 from hf_selection.core import processes
 from hf_selection.core.rows import Rows
@@ -44,6 +41,10 @@ def choose_dtype(dtype: str | torch.dtype, config: Any, own: torch.dtype, device
     if not isinstance(chosen, torch.dtype) or not chosen.is_floating_point:
         raise ValueError(f"dtype must be 'auto', 'float32', 'bfloat16' or 'float16', not {dtype!r}.")
     return chosen
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def working_copy(model: Any, dtype: str | torch.dtype) -> Any:
@@ -91,9 +92,8 @@ def weights_digest(model: torch.nn.Module) -> str:
 
 def tokenizer_digest(tokenizer: Any) -> str:
     backend = getattr(tokenizer, "backend_tokenizer", None)
-    return xxhash.xxh3_128_hexdigest(
-        (backend.to_str() if backend else repr(sorted(tokenizer.get_vocab().items()))).encode()
-    )
+    text = backend.to_str() if backend else repr(sorted(tokenizer.get_vocab().items()))
+    return xxhash.xxh3_128_hexdigest(text.encode())
 
 
 def seed_device(device: torch.device, seed: int) -> None:
@@ -102,28 +102,6 @@ def seed_device(device: torch.device, seed: int) -> None:
         torch.default_generator.manual_seed(seed)
     else:
         torch.get_device_module(device).set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
-
-
-def resolve_revision(model: str, revision: str | None) -> str:
-    """The commit that a Hub model stands at, or a hash of the files of a model folder."""
-    if not Path(model).is_dir():
-        try:
-            return Path(cached_file(model, "config.json", revision=revision)).parent.name
-        except (OSError, ValueError) as error:
-            raise OSError(f"Could not load the model {model!r}. Give a Hub id or a model folder.\n{error}") from error
-    digest = xxhash.xxh3_64()
-    for file in sorted(path for path in Path(model).iterdir() if path.is_file()):
-        with file.open("rb") as stream:
-            while block := stream.read(1 << 24):
-                digest.update(block)
-    return digest.hexdigest()
-
-
-def longest_input(tokenizer: Any, config: Any) -> int:
-    """The most tokens that the model takes."""
-    positions = getattr(config, "max_position_embeddings", None) or 512
-    # RoBERTa and its kin spend two positions on padding, and say so only through the tokenizer.
-    return tokenizer.model_max_length if tokenizer.model_max_length <= positions else positions - 2
 
 
 def token_budget(device: torch.device) -> int:
@@ -168,20 +146,9 @@ class Batcher:
                 pending = pending[len(batch) :]
                 continue
             except RuntimeError as error:
-                if len(batch) == 1 or not (
-                    isinstance(error, torch.OutOfMemoryError) or should_reduce_batch_size(error)
-                ):
+                is_memory = isinstance(error, torch.OutOfMemoryError) or should_reduce_batch_size(error)
+                if len(batch) == 1 or not is_memory:
                     raise
             self.budget = len(batch) // 2 * widest
             clear_device_cache(garbage_collection=True)  # outside the handler, whose traceback holds the tensors
         return [results[row] for row in range(len(costs))]
-
-
-@contextlib.contextmanager
-def errors_only() -> Iterator[None]:
-    level = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)

@@ -108,6 +108,10 @@ class Rows:
         ends = np.flatnonzero(np.diff(np.cumsum(self.sizes[order]) // size)) + 1
         return np.split(order, ends) if len(order) else []
 
+    def spread(self, most: int) -> pa.Table:
+        """At most so many rows, evenly spaced from the first to the last."""
+        return self.take(np.unique(np.linspace(0, len(self) - 1, min(len(self), most)).astype(np.int64)))
+
     def take(self, rows: np.ndarray) -> pa.Table:
         places = rows if self.positions is None else self.positions[rows]
         if not len(places):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from datasets import Dataset
 
-from hf_selection.core import recipe
+from hf_selection.core import defaults, recipe
 from hf_selection.core.columns import Data, keep_rows, on_train, refuse_overwrite, row_ids, with_columns
 from hf_selection.core.rows import Rows, read_column, require_text
 from hf_selection.generation.consensus import choose
@@ -32,9 +32,9 @@ def augment_with_generated(
     threshold: ThresholdOption = None,
     by: "str | PairScorer" = "rouge_recall",
     on_unsupported: Literal["keep", "drop", "replace"] = "keep",
-    candidates: int = 5,
+    candidates: int = defaults.CANDIDATES,
     prompt: str | None = None,
-    max_length: int = 256,
+    max_length: int = defaults.FINETUNING["max_length"],
     dtype: str = "auto",
     seed: int = 0,
     **generate_kwargs: Any,
@@ -71,9 +71,8 @@ def augment_with_generated(
         raise ValueError(f"The source and the target are both {source!r}. Name two columns.")
 
     def augment(split: Dataset) -> Dataset:
-        pairs = Rows.of(split, [source, target])
-        require_text(pairs.table.schema, [source, target])
-        refuse_overwrite(split, ["generated", f"original_{target}"])
+        require_text(Rows.of(split, [source, target]).table.schema, [source, target])
+        refuse_overwrite(split, made := ["generated", f"original_{target}"])
         weighted = threshold == "auto" and by == "rouge_recall" and by not in split.column_names
         scorer_option = RougeRecall(source, target, idf=True) if weighted else by  # it tells mismatches apart better
         split, scorer = _scored(split, scorer_option, (source, target))
@@ -81,12 +80,17 @@ def augment_with_generated(
         has_source, _, supported = support.judge(split)
         weak = np.flatnonzero(has_source & ~supported)
 
-        search: dict[str, Any] = {
-            "targets": Rows.of(split, [target]),
-            "candidates": candidates,
-            "given": generate_kwargs,
-        }
-        generator = Generator(model, tokenizer, prompt=prompt, max_length=max_length, dtype=dtype, seed=seed, **search)
+        generator = Generator(
+            model,
+            tokenizer,
+            Rows.of(split, [target]),
+            max_length=max_length,
+            prompt=prompt,
+            dtype=dtype,
+            seed=seed,
+            candidates=candidates,
+            given=generate_kwargs,
+        )
         options = dict(generator.options)
         each = options.pop("num_return_sequences")
         new, passed = _best_candidates(generator, Rows.of(split, [source]).subset(weak), support, each)
@@ -101,7 +105,6 @@ def augment_with_generated(
             removed = {f"no {source}": int((~has_source).sum()), STILL_UNSUPPORTED: int((~passed).sum())}
         settings = {"source": source, "target": target, "threshold": support.threshold, "by": support.column}
         settings |= {"on_unsupported": on_unsupported, "candidates": each, **generator.settings(), **options}
-        made = ["generated", f"original_{target}"]
         facts = {"removed": removed, "mismatched": support.mismatched, **generator.identity()}
         result = with_columns(split, columns, recipe.step("augment_with_generated", settings, columns=made, **facts))
         return result if kept.all() else keep_rows(result, kept)
@@ -113,10 +116,9 @@ def _scored(dataset: Dataset, by: "str | PairScorer", pair: tuple[str, str]) -> 
     scorer = scorer_behind(dataset, by, pair) if isinstance(by, str) else by
     if tuple(scorer.inputs) != pair:
         raise ValueError(f"The scorer reads {scorer.inputs}, but the source and the target are {list(pair)}.")
-    column, made = scorer.outputs.names[0], recipe.maker_of(dataset, scorer.outputs.names[0])
-    outdated = (
-        not isinstance(by, str) and made is not None and _unfitted(made["settings"]) != _unfitted(scorer.settings())
-    )
+    column = scorer.outputs.names[0]
+    made = None if isinstance(by, str) else recipe.maker_of(dataset, column)
+    outdated = made is not None and _unfitted(made["settings"]) != _unfitted(scorer.settings())
     return score(dataset, scorer) if outdated or column not in dataset.column_names else dataset, scorer
 
 

@@ -19,24 +19,18 @@ def share_cross_attention(model: Any, beams: int) -> None:
     base = model.get_base_model() if hasattr(model, "get_base_model") else model
     if beams == 1 or base.config.model_type not in FOLDABLE or not base.config.is_encoder_decoder:
         return
-    if (
-        base.generation_config.cache_implementation not in (None, "dynamic")
-        or base.generation_config.use_cache is False
-    ):
+    settings = base.generation_config
+    if settings.cache_implementation not in (None, "dynamic") or settings.use_cache is False:
         return
 
-    def fold(
-        _: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        args, kwargs = list(args), dict(kwargs)  # type: ignore[assignment]
-        holder, key = (args, 0) if args else (kwargs, "hidden_states")
-        queries = holder[key]  # type: ignore[index]
-        holder[key] = queries.reshape(len(queries) // beams, -1, queries.shape[-1])  # type: ignore[index]
+    def fold(_: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        kwargs = dict(kwargs)
+        queries = args[0] if args else kwargs.pop("hidden_states")
         kwargs["key_value_states"] = kwargs["key_value_states"][::beams]
         for name in ("attention_mask", "mask"):
             if (mask := kwargs.get(name)) is not None:
                 kwargs[name] = mask[::beams, :, :1] if mask.ndim == 4 else mask[::beams]
-        return tuple(args), kwargs
+        return (queries.reshape(len(queries) // beams, -1, queries.shape[-1]), *args[1:]), kwargs
 
     def unfold(_: torch.nn.Module, __: Any, outputs: tuple[Any, ...]) -> tuple[Any, ...]:
         attended = outputs[0]

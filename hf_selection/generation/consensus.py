@@ -16,7 +16,7 @@ def choose(texts: pa.Array, scores: np.ndarray, supported: np.ndarray, each: int
     """For each run of `each` candidates, the position of the best supported one; of the best, where none is supported.
 
     A candidate gains by its agreement with the others and by its score against the source. It loses the share of its
-    tokens that are repeats: beams tend to stutter alike, and a model trained on them learns to. A tie goes to the first.
+    tokens that are repeats: beams tend to stutter alike, and a model trained on them learns to. Ties go to the first.
     """
     tokens = tokenizer(texts)
     repeats = share(tokens.sums(count_tokens(tokens)[2] == 0), np.diff(tokens.offsets))

@@ -9,6 +9,7 @@ import torch
 import xxhash
 
 from hf_selection.core import models, recipe
+from hf_selection.core.defaults import CANDIDATES
 from hf_selection.core.pieces import run_pieces
 from hf_selection.core.rows import Rows
 from hf_selection.generation.beams import share_cross_attention
@@ -26,14 +27,14 @@ class Generator:
         self,
         model: Any,
         tokenizer: Any,
-        *,
-        prompt: str | None,
-        max_length: int,
-        dtype: str | torch.dtype,
-        seed: int,
         targets: Rows,
-        candidates: int,
-        given: dict[str, Any],
+        *,
+        max_length: int,
+        prompt: str | None = None,
+        dtype: str | torch.dtype = "auto",
+        seed: int = 0,
+        candidates: int = 1,
+        given: dict[str, Any] | None = None,
     ) -> None:
         self.model, self.tokenizer, self.seed = models.working_copy(model, dtype), copy.deepcopy(tokenizer), seed
         if not (hasattr(self.model, "generate") and self.model.can_generate()):
@@ -41,7 +42,7 @@ class Generator:
                 f"{type(self.model).__name__} cannot generate. "
                 "Load it with AutoModelForSeq2SeqLM or AutoModelForCausalLM."
             )
-        self.options = options = _search_options(candidates, given, targets, self.tokenizer)
+        self.options = options = _search_options(candidates, given or {}, targets, self.tokenizer)
         self._weights = models.weights_digest(model)
         self.prompter = Prompter(self.tokenizer, self.model.config, prompt, max_length, options["max_new_tokens"])
         config = self.model.generation_config
@@ -57,11 +58,10 @@ class Generator:
         self._batcher = models.Batcher(models.token_budget(self.model.device))
 
     def settings(self) -> dict[str, Any]:
-        dtype = str(self.model.dtype).removeprefix("torch.")
         return {
             "prompt": self.prompter.prompt,
             "max_length": self.prompter.max_length,
-            "dtype": dtype,
+            "dtype": models.dtype_name(self.model.dtype),
             "seed": self.seed,
         }
 
@@ -75,14 +75,8 @@ class Generator:
         tokens = self._batcher.budget * (1 if self.model.device.type == "cpu" else 4) * 4 // 5
         pieces = models.pieces_by_length(sources, tokens, self.prompter.max_length, overhead)
         configs = self.model.config.to_json_string(), self.model.generation_config.to_json_string(use_diff=False)
-        save_as = (
-            _VERSION,
-            self._weights,
-            self.settings(),
-            configs,
-            self._others,
-            models.tokenizer_digest(self.tokenizer),
-        )
+        vocabulary = models.tokenizer_digest(self.tokenizer)
+        save_as = _VERSION, self._weights, self.settings(), configs, self._others, vocabulary
         return run_pieces(self._piece, sources, pieces, shared=True, save_as=save_as, label="Generating")[0].to_pylist()
 
     def _piece(self, table: pa.Table) -> pa.Table:
@@ -113,15 +107,13 @@ class Generator:
 def _search_options(candidates: int, given: dict[str, Any], targets: Rows, tokenizer: Any) -> dict[str, Any]:
     """The arguments for `generate`: Glazkova's five beams, and room for all but the very longest of these targets."""
     if config := given.get("generation_config"):  # as keywords, so that the number of beams is known
-        given = {name: value for name, value in config.to_diff_dict().items() if name[0] != "_"} | given
-        given = {
-            name: value for name, value in given.items() if name not in ("generation_config", "transformers_version")
-        }
+        merged, no_options = config.to_diff_dict() | given, ("_", "generation_config", "transformers_version")
+        given = {name: value for name, value in merged.items() if not name.startswith(no_options)}
     longest = np.argsort(targets.sizes, kind="stable")[: int(len(targets) * 0.99) + 1][-32:]
     texts = as_text(targets.take(longest).column(0)).to_pylist() or [""]
     length = max(map(len, tokenizer(texts, verbose=False)["input_ids"]))
     defaults = {
-        "num_beams": 1 if given.get("do_sample") else max(5, candidates),
+        "num_beams": 1 if given.get("do_sample") else max(CANDIDATES, candidates),
         "do_sample": False,
         "max_new_tokens": int(np.clip(length * 1.25, 32, 512)),
     }

@@ -3,7 +3,7 @@
 from itertools import takewhile
 from typing import Any
 
-from hf_selection.core.models import longest_input
+from hf_selection.core.checkpoint import longest_input
 
 PROMPT_SETTING = "hf_selection_prompt"  # where a model that `curate` trained keeps its prompt, in its config
 _SLOT = "{source}"

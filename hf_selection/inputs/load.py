@@ -19,6 +19,7 @@ from huggingface_hub import hf_hub_download, metadata_load
 from huggingface_hub.errors import EntryNotFoundError
 
 from hf_selection.core import processes, recipe
+from hf_selection.core.columns import splits_of
 from hf_selection.inputs.delimited import UNNAMED, read_delimited
 from hf_selection.inputs.lines import format_of, open_file
 from hf_selection.inputs.names import find_column
@@ -52,7 +53,7 @@ def load(
     else:
         data = _from_files(_files_by_split(path), wanted, scratch, encoding)
         license = _license(path / "README.md")
-    splits = {"train": data} if isinstance(data, Dataset) else {str(name): split for name, split in data.items()}
+    splits = splits_of(data)
     splits = {"train": next(iter(splits.values()))} if len(splits) == 1 else splits
     if "train" not in splits:
         raise ValueError(
@@ -60,11 +61,8 @@ def load(
         )
     if not len(splits["train"]):
         raise ValueError(f"{source} has no rows to train on.")
-    return Loaded(
-        DatasetDict(splits).with_format(None),
-        recipe.public_name(source),
-        license or splits["train"].info.license or None,
-    )
+    license = license or splits["train"].info.license or None
+    return Loaded(DatasetDict(splits).with_format(None), recipe.public_name(source), license)
 
 
 def _license(card: str | Path) -> str | None:

@@ -16,11 +16,13 @@ from datasets.features.features import require_storage_embed
 from datasets.table import embed_table_storage
 
 from hf_selection.core import recipe
+from hf_selection.core.columns import splits_of
 from hf_selection.core.rows import Rows
 from hf_selection.publishing import card, manifest
 from hf_selection.publishing.manifest import Manifest
 
-REPORT, MODEL = "report.html", "model"
+REPORT = "report.html"
+MODEL = "model"
 _FOLDERS = {"default": "data", "removed": "removed"}
 _OURS = (*_FOLDERS.values(), MODEL, REPORT, manifest.FILE, card.FILE)
 _DRAFT = ".hf_selection-"
@@ -37,9 +39,9 @@ def existing_card(folder: Path) -> str | None:
     return (folder / card.FILE).read_text("utf-8") if (folder / card.FILE).exists() else None
 
 
-def load_folder(folder: Path) -> DatasetDict:
-    """The result in an output folder, with its recipe."""
-    data = load_dataset(str(folder.resolve()))
+def load_folder(folder: Path, config: str = "default") -> DatasetDict:
+    """The result in an output folder, or the rows "removed" from it, with the recipe."""
+    data = load_dataset(str(folder.resolve()), config)
     for split in data.values():
         recipe.record(split.info, *read_manifest(folder).steps)
     return data
@@ -105,7 +107,7 @@ def write_data(draft: Path, config: str, splits: dict[str, Dataset]) -> dict[str
 
 
 def write_dataset(draft: Path, facts: Manifest, data: Dataset | DatasetDict, removed: Dataset | None) -> None:
-    splits = {str(name): split for name, split in data.items()} if isinstance(data, DatasetDict) else {"train": data}
+    splits = splits_of(data)
     if not len(splits["train"]):
         raise ValueError("The train split is empty, and an empty dataset cannot be loaded. Keep more rows.")
     check_splits(splits)

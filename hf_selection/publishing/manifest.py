@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +14,7 @@ from datasets import Dataset, DatasetDict
 from hf_selection import __version__
 from hf_selection.comparison.result import Comparison
 from hf_selection.core import recipe
-from hf_selection.core.columns import ROW_ID, train_split
+from hf_selection.core.columns import ROW_ID, splits_of, train_split
 from hf_selection.core.rows import read_column, read_numbers
 
 FILE = "recipe.json"
@@ -59,10 +60,7 @@ class Manifest:
                 f"`full` has {len(whole)} rows and the result {len(result)}. Pass the rows before selection as `full`."
             )
         steps, earlier = recipe.steps_of(result), [] if whole is None else recipe.steps_of(whole)
-        removed: dict[str, int] = {}
-        for step in steps:
-            for reason, count in step.get("removed", {}).items() if step not in earlier else []:
-                removed[reason] = removed.get(reason, 0) + count
+        removed = dict(sum((Counter(step.get("removed")) for step in steps if step not in earlier), Counter[str]()))
         if whole is not None:
             rest = len(whole) - len(result) - sum(removed.values())
             removed = removed | {UNRECORDED: rest} if rest >= 0 else {UNRECORDED: len(whole) - len(result)}
@@ -72,10 +70,7 @@ class Manifest:
             kept=len(result) - regenerated,
             regenerated=regenerated,
             removed={reason: count for reason, count in removed.items() if count},
-            splits={
-                str(name): len(split)
-                for name, split in (data if isinstance(data, DatasetDict) else {"train": data}).items()
-            },
+            splits={name: len(split) for name, split in splits_of(data).items()},
             steps=steps,
             unrecorded=[
                 name for name in SCORES if name in result.column_names and recipe.maker_of(result, name) is None
@@ -106,7 +101,7 @@ class Manifest:
         counts = {
             "rows in": self.rows_in,
             "kept": self.kept,
-            "regenerated": self.regenerated,
+            "regenerated": None if self.task.get("command") == "prune" else self.regenerated,
             "removed": sum(self.removed.values()),
         }
         return [(name, count) for name, count in counts.items() if count is not None]
@@ -142,10 +137,9 @@ def _step_code(step: recipe.Step) -> str:
     call, settings = step["call"], {key: value for key, value in step["settings"].items() if value is not None}
     tokenizer = settings.pop("tokenizer", "")
     settings.pop("fitted_on", None)
-    arguments = [f"{key}={value!r}" for key, value in settings.items()] + [
-        "tokenizer=your_tokenizer"
-    ] * tokenizer.startswith("custom")
-    listed = ", ".join(arguments)
+    listed = ", ".join(f"{key}={value!r}" for key, value in settings.items())
+    if tokenizer.startswith("custom"):
+        listed += ", tokenizer=your_tokenizer"
     if call == "ForgettingCallback":
         return f"# after training with callbacks=[forgetting]: {listed}\ndataset = forgetting.add_columns(dataset)"
     if call == "augment_with_generated":

@@ -9,11 +9,11 @@ import pyarrow as pa
 import regex
 from datasets import ClassLabel, Dataset
 
-from hf_selection.core import recipe
+from hf_selection.core import defaults, recipe
 from hf_selection.core.rows import Rows, is_number, read_numbers
 from hf_selection.publishing.manifest import SCORES, generated_rows, rows_that_stayed
 from hf_selection.scores.recorded import scorer_behind
-from hf_selection.scores.rouge import DEFAULT_THRESHOLD, RougeRecall
+from hf_selection.scores.rouge import RougeRecall
 from hf_selection.selection.prune import suspects
 from hf_selection.selection.quotas import classes_of
 from hf_selection.text.arrays import as_text, is_text
@@ -115,7 +115,7 @@ class Views:
         if name is None or self.pair is None or (holder := self._holder(name)) is None:
             return {}
         scores = read_numbers(holder, name)
-        threshold = self._threshold(name) or (DEFAULT_THRESHOLD if name == "rouge_recall" else 0.5)
+        threshold = self._threshold(name) or (defaults.THRESHOLD if name == "rouge_recall" else 0.5)
         order = np.argsort(scores, kind="stable")[: np.count_nonzero(~np.isnan(scores))]
         edge = int(np.searchsorted(scores[order], threshold))
         groups = {

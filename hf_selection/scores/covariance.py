@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_selection.core.arguments import column_list
+from hf_selection.core.defaults import MULTILINGUAL_ENCODER
 from hf_selection.core.pieces import run_pieces
 from hf_selection.core.rows import Rows
 from hf_selection.scores.base import Scorer
@@ -34,7 +35,7 @@ class Covariance(Scorer):
         text: str | Sequence[str] | None = None,
         *,
         vectors: str | None = None,
-        model: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        model: str = MULTILINGUAL_ENCODER,
         batch_size: int = 128,
         encoder: bool = False,
         revision: str | None = None,
@@ -56,8 +57,7 @@ class Covariance(Scorer):
     def settings(self) -> dict[str, Any]:
         if self.model is None:
             return {"vectors": self.inputs[0], "batch_size": self.batch_size}
-        model = {key: value for key, value in self.model.settings().items() if key != "dtype"}
-        return {"text": self.inputs, "batch_size": self.batch_size, "encoder": self.encoder, **model}
+        return {"text": self.inputs, "batch_size": self.batch_size, "encoder": self.encoder, **self.model.settings()}
 
     def check(self, schema: pa.Schema) -> None:
         if self.model is not None:
@@ -68,9 +68,8 @@ class Covariance(Scorer):
     def run(self, rows: Rows, *, shared: bool) -> pa.Table:
         pieces = np.split(np.arange(len(rows)), range(self.stream_batch_size, len(rows), self.stream_batch_size))
         save_as = self.step() if shared and self.encoder else None
-        return run_pieces(
-            self.compute, rows, pieces, shared=shared, save_as=save_as, label="Covariance" if shared else None
-        )
+        label = "Covariance" if shared else None
+        return run_pieces(self.compute, rows, pieces, shared=shared, save_as=save_as, label=label)
 
     def compute(self, table: pa.Table) -> pa.Table:
         if self.model is None:

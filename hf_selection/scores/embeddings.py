@@ -19,6 +19,9 @@ _TABLE = re.compile(r"(^|\.)(word_embeddings?|embed_tokens|tok_embeddings|embed_
 
 
 class Embedder(Pretrained):
+    def __init__(self, name: str, revision: str | None) -> None:
+        super().__init__(name, revision, AutoModel)
+
     def from_table(self, texts: list[str]) -> np.ndarray:
         """The mean of the input embeddings of all a text's tokens, special ones left out. Zero for an empty text."""
         backend = self.tokenizer.backend_tokenizer
@@ -36,7 +39,7 @@ class Embedder(Pretrained):
         def mean(outputs: tuple[torch.Tensor, ...], mask: torch.Tensor) -> torch.Tensor:
             return (outputs[0] * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
 
-        return self.run(AutoModel, encoded, mean)
+        return self.run(encoded, mean)
 
     @cached_property
     def _table(self) -> torch.Tensor:

@@ -7,6 +7,7 @@ import pyarrow as pa
 from transformers import AutoModelForSequenceClassification
 
 from hf_selection.core import models
+from hf_selection.core.defaults import ENTAILMENT_MODEL
 from hf_selection.core.pieces import run_pieces
 from hf_selection.core.rows import Rows
 from hf_selection.scores.base import Scorer
@@ -32,20 +33,21 @@ class Entailment(Scorer):
         self,
         source: str = "abstract",
         target: str = "title",
-        model: str = "FacebookAI/roberta-large-mnli",
+        model: str = ENTAILMENT_MODEL,
         *,
         revision: str | None = None,
         dtype: str = "auto",
     ) -> None:
         self.source, self.target = source, target
-        self.model = Pretrained(model, revision, dtype)
+        self.model = Pretrained(model, revision, AutoModelForSequenceClassification, dtype)
         self.label = _entailment_class(self.model.config.id2label)
         self.inputs = [source, target]
         self.outputs = pa.schema({"entailment": pa.float64(), "entailed": pa.bool_()})
         self.version = 1
 
     def settings(self) -> dict[str, Any]:
-        return {"source": self.source, "target": self.target, **self.model.settings()}
+        model = self.model.settings() | {"dtype": models.dtype_name(self.model.dtype)}
+        return {"source": self.source, "target": self.target, **model}
 
     def run(self, rows: Rows, *, shared: bool) -> pa.Table:
         device = models.default_device()
@@ -58,17 +60,13 @@ class Entailment(Scorer):
         tokenizer, longest = self.model.tokenizer, self.model.longest
         sources, targets = as_text(table[self.source]), as_text(table[self.target])
         room = longest - tokenizer.num_special_tokens_to_add(pair=True)
-        fits = [
-            len(ids) < room for ids in tokenizer(targets.to_pylist(), add_special_tokens=False, verbose=False).input_ids
-        ]
-        usable = has_text(sources) & has_text(targets) & fits
+        hypotheses = tokenizer(targets.to_pylist(), add_special_tokens=False, verbose=False).input_ids
+        usable = has_text(sources) & has_text(targets) & [len(ids) < room for ids in hypotheses]
         probability, entailed = np.zeros(len(table)), np.zeros(len(table), bool)
         if usable.any():
             pairs = sources.filter(usable).to_pylist(), targets.filter(usable).to_pylist()
             encoded = tokenizer(*pairs, truncation="only_first", max_length=longest, return_attention_mask=True)
-            classes = self.model.run(
-                AutoModelForSequenceClassification, encoded, lambda out, _: out.logits.float().softmax(-1)
-            )
+            classes = self.model.run(encoded, lambda outputs, _: outputs.logits.float().softmax(-1))
             probability[usable], entailed[usable] = classes[:, self.label], classes.argmax(1) == self.label
         return pa.table([probability, entailed], schema=self.outputs)
 

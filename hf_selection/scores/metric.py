@@ -9,9 +9,10 @@ import pyarrow as pa
 from datasets import Dataset, Features, Value
 from rouge_score.rouge_scorer import RougeScorer
 
+from hf_selection.core import defaults
 from hf_selection.core.arguments import check_share
 from hf_selection.core.rows import read_column
-from hf_selection.scores.rouge import DEFAULT_THRESHOLD, RougeRecall
+from hf_selection.scores.rouge import RougeRecall
 from hf_selection.text.arrays import as_text, has_text
 
 _ROUGE_TYPES = ["rouge1", "rouge2", "rougeL"]
@@ -38,7 +39,7 @@ class TitleQuality(evaluate.Metric):
     def __init__(
         self,
         *,
-        threshold: float = DEFAULT_THRESHOLD,
+        threshold: float = defaults.THRESHOLD,
         bertscore: bool | str = False,
         bertscore_layer: int | None = None,
         stem: bool = True,

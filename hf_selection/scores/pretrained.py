@@ -1,4 +1,4 @@
-"""What the scorers that load a model share."""
+"""What the scorers that run a model share."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -6,63 +6,45 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers
 
-from hf_selection.core import models, recipe
+from hf_selection.core import models
+from hf_selection.core.checkpoint import Checkpoint, errors_only
 
 _WIDTH_STEP = 8
 
 
-class Pretrained:
-    """A Hub model or a model folder, fixed at one revision and loaded on first use."""
+class Pretrained(Checkpoint):
+    """A model that is loaded on first use, by the `Auto` class `kind`."""
 
-    def __init__(self, name: str, revision: str | None, dtype: str = "float32") -> None:
-        self.name, self.revision = str(name), models.resolve_revision(str(name), revision)
-        self.dtype = models.choose_dtype(dtype, self.config, torch.float32, models.default_device())
+    def __init__(self, name: str, revision: str | None, kind: Any, dtype: str = "float32") -> None:
+        super().__init__(name, revision)
+        self.kind, self.dtype = kind, models.choose_dtype(dtype, self.config, torch.float32, models.default_device())
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without what was loaded, so that `map` hashes and copies only the identity."""
-        return {"name": self.name, "revision": self.revision, "dtype": self.dtype}
+        return super().__getstate__() | {"kind": self.kind, "dtype": self.dtype}
 
-    def settings(self) -> dict[str, Any]:
-        dtype = str(self.dtype).removeprefix("torch.")
-        return {"model": recipe.public_name(self.name), "revision": self.revision, "dtype": dtype}
+    def run(self, encoded: Any, read: Callable[[Any, torch.Tensor], torch.Tensor]) -> np.ndarray:
+        """`read(outputs, attention mask)` for each tokenized row.
+
+        How far a row is padded depends on that row alone, so its result does not depend on the rows around it.
+        """
+        model = self._model  # loaded here, as a batch that runs out of memory is taken to be too large
+        widths = [min(self.longest, -(-max(1, len(ids)) // _WIDTH_STEP) * _WIDTH_STEP) for ids in encoded["input_ids"]]
+
+        def forward(batch: list[int]) -> np.ndarray:
+            inputs, width = {}, widths[batch[0]]
+            for key, values in encoded.items():
+                filler = (self.tokenizer.pad_token_id or 0) if key == "input_ids" else 0
+                inputs[key] = models.pad([values[row] for row in batch], filler, width=width).to(model.device)
+            return read(model(**inputs), inputs["attention_mask"]).float().cpu().numpy()
+
+        return np.stack(self._batcher.run(forward, widths, alike=True))
 
     @cached_property
-    def config(self) -> Any:
-        return transformers.AutoConfig.from_pretrained(self.name, revision=self.revision, trust_remote_code=False)
-
-    @cached_property
-    def tokenizer(self) -> Any:
-        return transformers.AutoTokenizer.from_pretrained(self.name, revision=self.revision, trust_remote_code=False)
-
-    @property
-    def longest(self) -> int:
-        return models.longest_input(self.tokenizer, self.config)
+    def _model(self) -> Any:
+        with errors_only():
+            return models.for_inference(self.load(self.kind, dtype=self.dtype).to(models.default_device()))
 
     @cached_property
     def _batcher(self) -> models.Batcher:
         return models.Batcher(models.token_budget(models.default_device()) // 2)
-
-    def run(self, kind: Any, encoded: Any, read: Callable[[Any, torch.Tensor], torch.Tensor]) -> np.ndarray:
-        """`read(outputs, attention mask)` for each tokenized row, from the model as loaded by the Auto class `kind`.
-
-        How far a row is padded depends on that row alone, so its result does not depend on the rows around it.
-        """
-        if "_model" not in vars(self):
-            with models.errors_only():  # about weights that this use of the model does not need
-                loaded = kind.from_pretrained(
-                    self.name, revision=self.revision, dtype=self.dtype, trust_remote_code=False
-                )
-            self._model = models.for_inference(loaded.to(models.default_device()))
-        widths = [min(self.longest, -(-max(1, len(ids)) // _WIDTH_STEP) * _WIDTH_STEP) for ids in encoded["input_ids"]]
-
-        def forward(batch: list[int]) -> np.ndarray:
-            inputs = {}
-            for key, values in encoded.items():
-                filler = (self.tokenizer.pad_token_id or 0) if key == "input_ids" else 0
-                inputs[key] = models.pad([values[row] for row in batch], filler, width=widths[batch[0]])
-                inputs[key] = inputs[key].to(self._model.device)
-            return read(self._model(**inputs), inputs["attention_mask"]).float().cpu().numpy()
-
-        return np.stack(self._batcher.run(forward, widths, alike=True))

@@ -11,8 +11,6 @@ from hf_selection.text import kernels
 from hf_selection.text.index import Ragged
 from hf_selection.text.tokenizer import Tokenizer
 
-DEFAULT_THRESHOLD = 0.8  # Glazkova's best
-
 
 class RougeRecall(TokenScorer):
     """Adds `rouge_recall`: the share of the target's tokens found in the source, counts clipped.

@@ -12,26 +12,23 @@ import torch
 import transformers
 from datasets import Dataset
 
-from hf_selection.core import models
+from hf_selection.core.checkpoint import Checkpoint, errors_only
+from hf_selection.core.defaults import CLASSIFYING, ENGLISH_ENCODER, MULTILINGUAL_ENCODER
 from hf_selection.core.rows import read_column
 from hf_selection.selection.labels import CLASS
 from hf_selection.training import runs
 
 _ENOUGH_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1500, 3, 10
+_FOREIGN_SHARE = 0.03  # of words with letters outside ASCII: English has under 1%, German about 10%
 
 
-@dataclass(frozen=True)
-class Classification:
+@dataclass(frozen=True, kw_only=True)
+class Classification(runs.Run):
     """A run on one text column or a pair. `label` must hold class numbers below `classes`."""
 
-    model: str
     text: Sequence[str]
     label: str
     classes: int
-    epochs: float
-    batch_size: int = 32
-    learning_rate: float = 1e-4
-    max_length: int = 128
 
     def run(
         self,
@@ -42,52 +39,35 @@ class Classification:
         folder: Path | None = None,
     ) -> Any:
         """The Trainer after training. With a `folder`, it keeps a checkpoint there and resumes from it."""
-        config = runs.load_config(self.model, num_labels=self.classes, problem_type="single_label_classification")
-        tokenizer = transformers.AutoTokenizer.from_pretrained(self.model, trust_remote_code=False)
+        tokenizer = self.model.tokenizer
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-        config.pad_token_id = tokenizer.pad_token_id
         transformers.set_seed(seed)
-        with models.errors_only():  # a new classification head is no news
-            model = transformers.AutoModelForSequenceClassification.from_pretrained(
-                self.model, config=config, dtype=torch.float32, ignore_mismatched_sizes=True, trust_remote_code=False
+        with errors_only():
+            model = self.model.load(
+                transformers.AutoModelForSequenceClassification,
+                num_labels=self.classes,
+                problem_type="single_label_classification",
+                pad_token_id=tokenizer.pad_token_id,
+                dtype=torch.float32,
+                ignore_mismatched_sizes=True,
             )
-        longest = min(self.max_length, models.longest_input(tokenizer, config))
-
-        def collate(rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
-            encoded = tokenizer(
-                *(runs.texts(rows, name) for name in self.text), truncation=True, max_length=longest, padding=True
-            )
-            return {
-                name: torch.from_numpy(np.array(values))
-                for name, values in {**encoded, "labels": [row[self.label] for row in rows]}.items()
-            }
-
         with tempfile.TemporaryDirectory() as scratch:
             arguments = transformers.TrainingArguments(
-                output_dir=str(folder or scratch),
-                num_train_epochs=self.epochs,
-                max_steps=max_steps,
-                per_device_train_batch_size=self.batch_size,
-                per_device_eval_batch_size=self.batch_size,
-                learning_rate=self.learning_rate,
+                **self.arguments(folder or scratch, seed, max_steps),
                 warmup_steps=0.06,
-                seed=seed,
                 train_sampling_strategy="group_by_length",
                 length_column_name=runs.LENGTH,
                 save_strategy="epoch" if folder else "no",
-                save_total_limit=1,
-                **runs.hardware_arguments(config),
             )
             trainer = transformers.Trainer(
-                model, arguments, data_collator=collate, train_dataset=self._rows(train), callbacks=list(callbacks)
+                model, arguments, data_collator=self._collate, train_dataset=self._rows(train), callbacks=[*callbacks]
             )
             runs.train(trainer, resume=folder is not None)
         return trainer
 
     def logits(self, trainer: Any, rows: Dataset) -> np.ndarray:
         trainer.args.train_sampling_strategy = "sequential"  # grouping by length would reorder the predictions too
-        with runs.printing_to_stderr():
-            logits = trainer.predict(self._rows(rows)).predictions
+        logits = trainer.predict(self._rows(rows)).predictions
         return logits[0] if isinstance(logits, tuple) else logits
 
     def evaluate(self, trainer: Any, rows: Dataset) -> dict[str, float]:
@@ -104,10 +84,24 @@ class Classification:
     def _rows(self, dataset: Dataset) -> Dataset:
         return runs.for_collator(dataset, [*self.text, self.label])
 
+    def _collate(self, rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
+        texts, longest = (runs.texts(rows, name) for name in self.text), min(self.max_length, self.model.longest)
+        batch = self.model.tokenizer(*texts, truncation=True, max_length=longest, padding=True)
+        batch["labels"] = [row[self.label] for row in rows]
+        return {name: torch.from_numpy(np.array(values)) for name, values in batch.items()}
 
-def classification_for(rows: int, model: str, text: Sequence[str], classes: int, **settings: Any) -> Classification:
-    """A run on the column `CLASS`. A small set gets more epochs, as it needs more before the model has learned it."""
-    needed = math.ceil(_ENOUGH_STEPS * settings.get("batch_size", Classification.batch_size) / rows)
-    return Classification(
-        model, text, CLASS, classes, **{"epochs": min(max(needed, _FEWEST_EPOCHS), _MOST_EPOCHS), **settings}
-    )
+
+def classification_for(
+    rows: Dataset, text: Sequence[str], classes: int, model: str | None, given: dict[str, Any]
+) -> Classification:
+    """A run on the column `CLASS`, by default of a model that suits the text, and with more epochs for fewer rows."""
+    settings = CLASSIFYING | given
+    needed = math.ceil(_ENOUGH_STEPS * settings["batch_size"] / len(rows))
+    settings.setdefault("epochs", min(max(needed, _FEWEST_EPOCHS), _MOST_EPOCHS))
+    if model is None:
+        words = runs.sample_words(rows, text)
+        is_foreign = sum(not word.isascii() for word in words) > _FOREIGN_SHARE * len(words)
+        model = MULTILINGUAL_ENCODER if is_foreign else ENGLISH_ENCODER
+    run = Classification(model=Checkpoint(model), text=text, label=CLASS, classes=classes, **settings)
+    run.require_script(rows, text, MULTILINGUAL_ENCODER)
+    return run

@@ -50,10 +50,9 @@ def difference(trained: dict[str, Any], dataset: Any) -> str | None:
 
 
 def _sample(dataset: Dataset) -> dict[str, list[Any]]:
-    places = np.unique(np.linspace(0, len(dataset) - 1, min(len(dataset), _SAMPLE)).astype(np.int64))
     rows = Rows.of(dataset, dataset.column_names)
     light = [name for name in dataset.column_names if rows.table[name].nbytes < (1 << 17) * max(1, len(rows.table))]
-    return Rows.of(dataset, light).take(places).to_pydict() if light else {}
+    return Rows.of(dataset, light).spread(_SAMPLE).to_pydict() if light else {}
 
 
 def _label_pattern(dataset: Dataset) -> dict[str, str] | None:
@@ -71,9 +70,10 @@ def _unrelated(tokens: list[int], dataset: Dataset) -> bool:
     if len(tokens) < _FEWEST_FOR_LENGTHS or np.bincount(tokens).max() > len(tokens) / 2:
         return False
     sizes = [np.array([len(str(value)) for value in values]) for values in _sample(dataset).values()]
-    if not sizes or sum(sizes).mean() < np.mean(tokens):  # type: ignore[union-attr]
+    total = np.sum(sizes, axis=0)
+    if total.mean() < np.mean(tokens):
         return False
-    ranks = [np.searchsorted(np.sort(values), values) for values in (tokens, *sizes, sum(sizes)) if np.ptp(values)]
+    ranks = [np.searchsorted(np.sort(values), values) for values in np.vstack([tokens, sizes, total]) if np.ptp(values)]
     return len(ranks) > 1 and np.asarray(np.corrcoef(ranks))[0, 1:].max() < 3 / np.sqrt(len(tokens))
 
 

@@ -187,7 +187,7 @@ def test_compare_adds_its_result_to_the_folder(data, out, command, models):
 def test_help_imports_nothing_heavy(python):
     script = """
 import sys
-from hf_selection.cli.main import build_parser
+from hf_selection.cli.parser import build_parser
 build_parser().print_help()
 assert "numpy" not in sys.modules
 """
