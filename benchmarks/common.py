@@ -1,7 +1,11 @@
 """What the benchmarks share: the corpora, timing, and results kept between runs."""
 
+import contextlib
+import ctypes
+import gc
 import json
 import os
+import subprocess
 import sys
 import tempfile
 import threading
@@ -11,6 +15,7 @@ from pathlib import Path
 import datasets
 import numpy as np
 import psutil
+import pyarrow as pa
 
 datasets.disable_progress_bars()
 RESULTS = Path(os.environ.get("HF_SELECTION_RESULTS", Path(__file__).parent / "results"))
@@ -56,22 +61,74 @@ def on_disk(rows, folder, count=None):
     return datasets.load_from_disk(place)
 
 
-def added_memory(action):
-    """The seconds, and the most MB that the process held beyond what it did before, without mapped files' pages."""
-    process, done = psutil.Process(), threading.Event()
+def held(process):
+    """The MB of a process, without the pages of memory-mapped files, which the system drops at will."""
+    memory = process.memory_info()
+    return (memory.rss - getattr(memory, "shared", 0)) / 1e6
 
-    def held():
-        memory = process.memory_info()
-        return (memory.rss - getattr(memory, "shared", 0)) / 1e6
+
+def measure(action):
+    """The seconds and the peak MB of a command, given as its words; of a function, the MB that it adds."""
+    if isinstance(action, list):
+        start, child = time.perf_counter(), psutil.Popen(list(map(str, action)), stdout=subprocess.DEVNULL)
+        with _watched(child) as readings:
+            assert child.wait() == 0, action
+        return time.perf_counter() - start, max(readings)
+    gc.collect()
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux":  # or memory that an earlier action freed would be used again, and not count
+        ctypes.CDLL(None).malloc_trim(0)
+    with _watched(psutil.Process()) as readings:
+        elapsed = seconds(action)
+    return elapsed, max(readings) - readings[0]
+
+
+@contextlib.contextmanager
+def _watched(process):
+    readings, done = [held(process)], threading.Event()
 
     def watch():
-        while not done.wait(0.01):
-            readings.append(held())
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while not done.wait(0.01):
+                readings.append(held(process))
 
-    readings = [held()]
     (watcher := threading.Thread(target=watch)).start()
     try:
-        return seconds(action), max(*readings, held()) - readings[0]
+        yield readings
     finally:
         done.set()
         watcher.join()
+
+
+def at_two_sizes(cases, small, large, only=None):
+    """Show each of `cases(size)`, which maps a name to our action and then, if it has one, a peer's name and action."""
+    show(
+        "call", f"{small:,} rows, s", f"{large:,}, s", "MB", "peer", f"{small:,}, s", f"{large:,}, s", "MB", "speed-up"
+    )
+    few, many, results = cases(small), cases(large), {}
+
+    def cells(on_few, on_many):
+        if id(on_many) not in results:  # one peer may stand beside several calls
+            measure(on_few)  # for imports and compiling
+            results[id(on_many)] = measure(on_few)[0], *measure(on_many)
+        first, second, memory = results[id(on_many)]
+        return [f"{first:.2g}" if first < 10 else f"{first:.0f}", f"{second:.1f}", f"{memory:.0f}"], second
+
+    for name, (ours, *peer) in few.items():
+        if only and not any(word in name for word in only):
+            continue
+        line, elapsed = cells(ours, many[name][0])
+        if peer:
+            theirs, their_time = cells(peer[1], many[name][2])
+            line += [peer[0], *theirs, f"{their_time / elapsed:.1f}"]
+        show(name, *line)
+
+
+@contextlib.contextmanager
+def stand_in_hub():
+    """The address of the tests' stand-in for the Hub, in a process of its own, and a token that it takes."""
+    with subprocess.Popen([sys.executable, Path(__file__).parents[1] / "tests/hub.py"], stdout=subprocess.PIPE) as hub:
+        try:
+            yield hub.stdout.readline().decode().split()
+        finally:
+            hub.kill()

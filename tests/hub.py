@@ -98,3 +98,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+if __name__ == "__main__":
+    print(Hub().url, TOKEN, flush=True)
+    threading.Event().wait()

@@ -78,3 +78,8 @@ def test_a_changed_function_is_run_again():
     assert "One seed" in str(compare(1))
     with pytest.raises(ValueError, match="did not return 'f1'"):
         hfs.compare({"half": FULL.take(200)}, full=FULL, train=train, metric="f1")
+
+
+def test_a_notebook_gets_a_table_in_which_names_stay_text():
+    page = hfs.compare({"<b>": FULL.take(200)}, full=FULL, train=lambda _, seed: seed, seeds=2)._repr_html_()
+    assert "<tr><td>&lt;b&gt;</td><td>200</td>" in page and "<b>" not in page

@@ -22,6 +22,7 @@ from hf_selection.inputs.load import Loaded, load
 from hf_selection.inputs.names import find_column
 from hf_selection.publishing import folder
 from hf_selection.publishing.manifest import Manifest
+from hf_selection.publishing.parquet import check_splits
 from hf_selection.publishing.report import render_report
 
 _PATH_OPTIONS = ("model", "regenerate", "scorer_model")
@@ -87,7 +88,7 @@ def started(options: argparse.Namespace, wanted: Sequence[str]) -> Iterator[Job]
         datasets.disable_progress_bars()
     with scratch_folder() as scratch:
         job = Job(options, load(options.data, wanted, scratch, options.encoding, options.config))
-        folder.check_splits(job.loaded.data)
+        check_splits(job.loaded.data)
         yield job
     if processes.is_main():
         for path in job.checkpoints:

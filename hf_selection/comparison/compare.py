@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from datasets import Dataset, DatasetDict
-from datasets.utils import tqdm
 
 from hf_selection.comparison.result import ALL_ROWS, Comparison
 from hf_selection.comparison.runner import Runner
@@ -59,7 +58,7 @@ def compare(
     runs: dict[str, list[dict[str, Any]]] = {}
     facts = {}
     total = len(seeds) * (1 + len(subsets) * (2 + runner.takes_steps))
-    with tqdm(total=total, desc="Comparing", unit=" runs", delay=1, disable=not processes.is_main()) as progress:
+    with processes.progress_bar("Comparing", total, "runs") as progress:
 
         def add(name: str, sets: Sequence[Dataset], steps: Sequence[int | None] = ()) -> str:
             nonlocal metric

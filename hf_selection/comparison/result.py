@@ -1,11 +1,14 @@
 """`Comparison`: the runs of `compare`, and what they show."""
 
+import html
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+
+from hf_selection.core import processes
+from hf_selection.core.files import write_whole
 
 ALL_ROWS = "all rows"
 _CONTROLS = {"random": "random rows", "all": ALL_ROWS, "steps": "all rows, same steps"}
@@ -66,28 +69,15 @@ class Comparison:
     def table(self) -> list[list[str]]:
         """The header, then a line for each training set."""
         others = [metric for metric in self.runs[ALL_ROWS][0]["metrics"] if metric != self.metric]
-        lines = [
-            [
-                "training set",
-                "rows",
-                "steps",
-                "seconds",
-                self.metric,
-                *(f"vs {name}" for name in _CONTROLS.values()),
-                *others,
-            ]
-        ]
+        versus = [f"vs {name}" for name in _CONTROLS.values()]
+        lines = [["training set", "rows", "steps", "seconds", self.metric, *versus, *others]]
         for name, runs in self.runs.items():
             subset = self.subsets.get(name, {"controls": {}, "selection_seconds": None})
             seconds = np.mean([run["seconds"] for run in runs]) + (subset["selection_seconds"] or 0)
             steps = f"{runs[0]['steps']:,}" if runs[0]["steps"] else ""
-            differences = [
-                self.difference(name, kind).text("+") if kind in subset["controls"] else "" for kind in _CONTROLS
-            ]
-            rest = [f"{self.values(name, metric).mean():.4g}" for metric in others]
-            lines.append(
-                [name, f"{runs[0]['rows']:,}", steps, f"{seconds:.1f}", self.estimate(name).text(), *differences, *rest]
-            )
+            line = [name, f"{runs[0]['rows']:,}", steps, f"{seconds:.1f}", self.estimate(name).text()]
+            line += [self.difference(name, kind).text("+") if kind in subset["controls"] else "" for kind in _CONTROLS]
+            lines.append(line + [f"{self.values(name, metric).mean():.4g}" for metric in others])
         columns = [column for column in zip(*lines) if any(column[1:])]
         return list(map(list, zip(*columns)))
 
@@ -136,11 +126,13 @@ class Comparison:
         from bokeh.embed import file_html
         from bokeh.resources import INLINE
 
-        from hf_selection.core import processes
+        page = file_html(self.figure(), INLINE, "Comparison")
+        processes.on_main(lambda: write_whole(Path(path), page.encode()))
 
-        processes.on_main(
-            lambda: Path(path).write_text(file_html(self.figure(), INLINE, "Comparison"), encoding="utf-8")
-        )
+    def _repr_html_(self) -> str:
+        header, *lines = self.table()
+        rows = [_tagged("th", header), *(_tagged("td", line) for line in lines)]
+        return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>{_tagged('p', self.notes())}"
 
     def __repr__(self) -> str:
         lines = self.table()
@@ -149,7 +141,13 @@ class Comparison:
         return "\n".join([*table, "", *self.notes()])
 
 
+def _tagged(tag: str, texts: list[str]) -> str:
+    return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+
 def _estimate(values: np.ndarray, extra_variance: float = 0.0) -> Estimate:
+    from scipy.special import stdtrit
+
     if len(values) < 2:
         return Estimate(float(values.mean()), np.inf)
     error = np.sqrt(values.var(ddof=1) / len(values) + extra_variance)

@@ -7,6 +7,8 @@ import json
 import logging
 import re
 import time
+import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from numbers import Real
 from pathlib import Path
@@ -30,6 +32,7 @@ _NOT_QUALITY = re.compile(r"runtime|per_second|flos|_time$|^(epoch|step|steps|gl
 class Runner:
     def __init__(self, train: Callable[..., Any], folder: str | Path | None) -> None:
         self.train, self.done = train, dict[str, dict[str, Any]]()
+        self.digests = weakref.WeakKeyDictionary[Dataset, str]()
         budget = inspect.signature(train).parameters.get("max_steps")
         self.takes_steps = budget is not None
         self.no_limit = {"max_steps": -1} if budget is not None and budget.default is budget.empty else {}
@@ -37,7 +40,9 @@ class Runner:
         self.folder = Path(folder or cache_folder() / "comparisons")
 
     def run(self, dataset: Dataset, seed: int, steps: int | None) -> dict[str, Any]:
-        key = Hasher.hash([_RUN_FORMAT, self.identity, content_digest(dataset), str(dataset.format), seed, steps])
+        if dataset not in self.digests:  # all rows come up in many runs
+            self.digests[dataset] = content_digest(dataset)
+        key = Hasher.hash([_RUN_FORMAT, self.identity, self.digests[dataset], str(dataset.format), seed, steps])
         file = self.folder / f"{key}.json"
         result = processes.on_main(
             lambda: self.done.get(key) or (json.loads(file.read_bytes()) if self.identity and file.exists() else None)
@@ -70,10 +75,8 @@ def _optimizer_steps() -> Iterator[dict[int, int]]:
     """The steps of each optimizer, so that the training function need not report them."""
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
-    counts: dict[int, int] = {}
-    with register_optimizer_step_post_hook(
-        lambda optimizer, *_: counts.update({id(optimizer): counts.get(id(optimizer), 0) + 1})
-    ):
+    counts = Counter[int]()
+    with register_optimizer_step_post_hook(lambda optimizer, *_: counts.update([id(optimizer)])):
         yield counts
 
 
@@ -106,7 +109,5 @@ def _described(value: Any, seen: set[int]) -> Any:
 
 
 def _names(code: CodeType) -> list[str]:
-    return [
-        *code.co_names,
-        *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner)),
-    ]
+    inner = [name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant)]
+    return [*code.co_names, *inner]

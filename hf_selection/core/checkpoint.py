@@ -11,6 +11,7 @@ import xxhash
 from transformers.utils import cached_file, logging
 
 from hf_selection.core import recipe
+from hf_selection.core.files import file_digest
 
 
 class Checkpoint:
@@ -52,7 +53,7 @@ def longest_input(tokenizer: Any, config: Any) -> int:
 
 @contextlib.contextmanager
 def errors_only() -> Iterator[None]:
-    """For a load that is meant to leave some weights unused, or to start a new head."""
+    """For where transformers would warn of weights that are meant to be unused, new or tied."""
     level = logging.get_verbosity()
     logging.set_verbosity_error()
     try:
@@ -69,9 +70,4 @@ def _commit(name: str, revision: str | None) -> str:
 
 
 def _folder_digest(folder: Path) -> str:
-    digest = xxhash.xxh3_64()
-    for file in sorted(filter(Path.is_file, folder.iterdir())):
-        with file.open("rb") as stream:
-            while block := stream.read(1 << 24):
-                digest.update(block)
-    return digest.hexdigest()
+    return xxhash.xxh3_64_hexdigest("".join(map(file_digest, sorted(filter(Path.is_file, folder.iterdir())))).encode())

@@ -1,6 +1,7 @@
 """Where we keep files, and writing one whole or not at all."""
 
 import contextlib
+import hashlib
 import os
 import secrets
 import tempfile
@@ -10,6 +11,7 @@ from typing import Any
 
 import datasets
 import pyarrow as pa
+import xxhash
 
 
 def cache_folder() -> Path:
@@ -25,6 +27,11 @@ def write_whole(file: Path, content: Any) -> None:
         os.replace(draft, file)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def file_digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, xxhash.xxh3_64).hexdigest()
 
 
 def table_bytes(table: pa.Table) -> pa.Buffer:

@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 from datasets.fingerprint import Hasher
-from datasets.utils import tqdm
 
 from hf_selection.core import processes
 from hf_selection.core.columns import digest
@@ -61,8 +60,7 @@ def run_pieces(
             write_whole(files[number], table_bytes(result))
         return result
 
-    total = sum(len(pieces[number]) for number in mine)
-    with tqdm(total=total, desc=label, unit=" rows", delay=1, disable=label is None or rank > 0) as progress:
+    with processes.progress_bar(label, sum(len(pieces[number]) for number in mine)) as progress:
         for number, result in zip(mine, in_threads(run, mine, threads)):
             done[number] = result
             progress.update(len(result))

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from datasets.utils import tqdm
+
 T = TypeVar("T")
 
 
@@ -40,6 +42,12 @@ def rank_and_count() -> tuple[int, int]:
 
 def is_main() -> bool:
     return rank_and_count()[0] == 0
+
+
+def progress_bar(label: str | None, total: int | None = None, unit: str = "rows") -> Any:
+    """A bar that shows on the main process, once the work has taken a second. Without a label, it never does."""
+    is_first = os.environ.get("RANK", "0") == "0"  # `is_main` would connect the processes, and not all may come here
+    return tqdm(desc=label, total=total, unit=f" {unit}", delay=1, disable=label is None or not is_first)
 
 
 def gather(value: T) -> list[T]:

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from hf_selection.scores.base import share
 from hf_selection.scores.frequencies import count_tokens
-from hf_selection.scores.rouge import find_in_source
+from hf_selection.scores.rouge import f_measure
 from hf_selection.text.index import Ragged
 from hf_selection.text.tokenizer import Tokenizer
 
@@ -19,7 +19,7 @@ def choose(texts: pa.Array, scores: np.ndarray, supported: np.ndarray, each: int
     tokens that are repeats: beams tend to stutter alike, and a model trained on them learns to. Ties go to the first.
     """
     tokens = tokenizer(texts)
-    repeats = share(tokens.sums(count_tokens(tokens)[2] == 0), np.diff(tokens.offsets))
+    repeats = share(tokens.sums(count_tokens(tokens)[2] == 0), tokens.lengths)
     merit = (_agreement(tokens, each) + scores - repeats).reshape(-1, each)
     supported = supported.reshape(-1, each)
     eligible = supported | ~supported.any(1, keepdims=True)
@@ -28,12 +28,9 @@ def choose(texts: pa.Array, scores: np.ndarray, supported: np.ndarray, each: int
 
 def _agreement(tokens: Ragged, each: int) -> np.ndarray:
     """Each candidate's mean ROUGE-1 F-measure against those of its row."""
-    lengths = np.diff(tokens.offsets)
-    agreement = np.zeros(len(lengths))
-    for some in np.array_split(np.arange(len(lengths)), 1 + len(lengths) * each // _PAIRS_AT_ONCE):
+    agreement = np.zeros(len(tokens.lengths))
+    for some in np.array_split(np.arange(len(agreement)), 1 + len(agreement) * each // _PAIRS_AT_ONCE):
         ones = np.repeat(some, each)
         others = ones // each * each + np.tile(np.arange(each), len(some))
-        candidates = tokens.take(ones)
-        common = candidates.sums(find_in_source(tokens.take(others), candidates))
-        agreement[some] = share(2 * common, lengths[ones] + lengths[others]).reshape(-1, each).mean(1)
+        agreement[some] = f_measure(tokens.take(others), tokens.take(ones)).reshape(-1, each).mean(1)
     return agreement

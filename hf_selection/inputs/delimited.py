@@ -9,6 +9,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -32,8 +33,8 @@ def read_delimited(file: Path, wanted: Sequence[str], encoding: str) -> Iterator
     lines = itertools.islice(read_lines(file, encoding), skip, None)
     first = next(lines)
     spaced = first.count(delimiter) == first.count(f"{delimiter} ") > 0  # typed as "a, b", and so are the rows
-    lines = itertools.chain([first], lines)  # type: ignore[assignment]
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=spaced)  # type: ignore[arg-type]
+    dialect: dict[str, Any] = {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": spaced}
+    reader = csv.reader(itertools.chain([first], lines), strict=True, **dialect)
     line = skip + 1
     try:
         header = next(reader)
@@ -48,12 +49,8 @@ def read_delimited(file: Path, wanted: Sequence[str], encoding: str) -> Iterator
                 rows, size = [], 0
             line = skip + reader.line_num + 1
     except csv.Error as error:
-        problem = (
-            f"a cell {TOO_LONG}"
-            if "limit" in str(error)
-            else f'broken quoting ({error}). Close the quote, and write a " inside a quoted cell as "".'
-        )
-        raise InputError(file, line, problem) from None
+        broken = f'broken quoting ({error}). Close the quote, and write a " inside a quoted cell as "".'
+        raise InputError(file, line, f"a cell {TOO_LONG}" if "limit" in str(error) else broken) from None
     yield _table(names, rows)
 
 
@@ -106,12 +103,8 @@ def _fitted(row: list[str], header: list[str], file: Path, line: int) -> list[st
     """Exporters differ in whether a line ends with a delimiter. Any other difference in width is an error."""
     longer = max(row, header, key=len)
     if any(map(str.strip, longer[min(len(row), len(header)) :])):
-        cause = (
-            "Quote any cell that holds the delimiter or a line break."
-            if len(row) > len(header)
-            else "Complete or remove the line."
-        )
-        raise InputError(file, line, f"{len(row)} cells, but the header has {len(header)}. {cause}")
+        remedy = "Quote any cell that holds the delimiter or a line break" if longer is row else "Complete or remove it"
+        raise InputError(file, line, f"{len(row)} cells, but the header has {len(header)}. {remedy}.")
     return (row + [""] * len(header))[: len(header)]
 
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import zlib
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,18 +13,18 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
-from datasets import Dataset, DatasetDict, DatasetInfo, Features
-from datasets.table import MemoryMappedTable, concat_tables
-from datasets.utils import tqdm
+from datasets import DatasetDict, Features
+from datasets.table import MemoryMappedTable
 from huggingface_hub import hf_hub_download, metadata_load
 from huggingface_hub.errors import EntryNotFoundError
 
 from hf_selection.core import processes, recipe
 from hf_selection.core.columns import splits_of
-from hf_selection.inputs.delimited import UNNAMED, read_delimited
+from hf_selection.inputs.delimited import read_delimited
 from hf_selection.inputs.lines import format_of, open_file
 from hf_selection.inputs.names import find_column
-from hf_selection.inputs.records import as_strings, read_records
+from hf_selection.inputs.parts import joined_splits, stored
+from hf_selection.inputs.records import read_records
 from hf_selection.publishing import folder, manifest
 
 _RECORDS = (".json", ".jsonl", ".ndjson")
@@ -78,14 +79,7 @@ def _license(card: str | Path) -> str | None:
 def _files_by_split(path: Path) -> dict[str, list[Path]]:
     if not path.is_dir():
         return {"train": [path]}
-    files = [
-        file
-        for file in sorted(path.rglob("*"))
-        if file.is_file() and format_of(file) in _FORMATS
-        and not re.match(r"(?i)readme|licen[cs]e|dataset_info", file.name)
-        and not any(part.startswith((".", "__")) for part in file.relative_to(path).parts)
-        and not any((parent / manifest.FILE).exists() for parent in file.parents if parent.is_relative_to(path))
-    ]  # fmt: skip
+    files = [file for file in sorted(path.rglob("*")) if _is_data(file, path)]
     if not files:
         raise ValueError(f"{path} holds no data file. These are read: {', '.join(_FORMATS)}, also gzipped.")
     splits: dict[str, list[Path]] = {name: [] for name in [*_SPLIT_WORDS, ""]}
@@ -102,38 +96,30 @@ def _files_by_split(path: Path) -> dict[str, list[Path]]:
     return {name or "train": files for name, files in splits.items() if files}
 
 
+def _is_data(file: Path, root: Path) -> bool:
+    return (
+        file.is_file()
+        and format_of(file) in _FORMATS
+        and not re.match(r"(?i)readme|licen[cs]e|dataset_info", file.name)
+        and not any(part.startswith((".", "__")) for part in file.relative_to(root).parts)
+        and not any((parent / manifest.FILE).exists() for parent in file.parents if parent.is_relative_to(root))
+    )
+
+
 def _from_files(files: dict[str, list[Path]], wanted: Sequence[str], scratch: Path, encoding: str) -> DatasetDict:
-    """Convert batch by batch into Arrow files; then give all parts, of all splits, the same columns and types."""
-    parts: dict[str, list[MemoryMappedTable]] = {}
+    """Convert batch by batch into Arrow files, each column under the name that it first had."""
+    parts: dict[str, list[MemoryMappedTable]] = {split: [] for split in files}
     names: list[str] = []
-    with tqdm(desc="Reading", unit=" rows", delay=1, disable=not processes.is_main()) as progress:
+    with processes.progress_bar("Reading") as progress:
         for split, paths in files.items():
-            for table in (table for path in paths for table in _read(path, wanted, encoding, scratch)):
+            for table in chain.from_iterable(_read(path, wanted, encoding, scratch) for path in paths):
                 known = [name for name in names if name not in table.column_names]
-                table = table.rename_columns(
-                    [find_column(known, name, strict=False) or name for name in table.column_names]
-                ).replace_schema_metadata(table.schema.metadata)
-                names += [name for name in table.column_names if name not in names]
-                parts.setdefault(split, []).append(
-                    _stored(table, scratch / f"{split}-{len(parts.get(split, []))}.arrow")
-                )
+                renamed = [find_column(known, name, strict=False) or name for name in table.column_names]
+                names += [name for name in renamed if name not in names]
+                table = table.rename_columns(renamed).replace_schema_metadata(table.schema.metadata)
+                parts[split].append(stored(table, scratch / f"{split}-{len(parts[split])}.arrow"))
                 progress.update(len(table))
-    every = [part for tables in parts.values() for part in tables]
-    filled = {name for part in every for name in part.column_names if part[name].null_count < len(part)}
-    names = [name for name in names if name in filled or not name.startswith(UNNAMED)]  # a delimiter ended each line
-    schemas = [part.schema for part in every]
-    schema = pa.schema([(name, _common_type(name, schemas)) for name in names], schemas[0].metadata)
-    features = Features.from_arrow_schema(schema)
-    result = {}
-    for split, tables in parts.items():
-        alike = [
-            part if part.schema == schema else _stored(_conformed(part.table, schema), Path(f"{part.path}.conformed"))
-            for part in tables
-        ]
-        result[split] = Dataset(
-            concat_tables(alike), DatasetInfo(features=features), fingerprint=f"{scratch.name}-{split}"
-        )
-    return DatasetDict(result)
+    return joined_splits(parts, scratch.name)
 
 
 def _read(file: Path, wanted: Sequence[str], encoding: str, scratch: Path) -> Iterator[pa.Table]:
@@ -161,27 +147,3 @@ def _read_parquet(file: Path, scratch: Path) -> Iterator[pa.Table]:
         yield schema.empty_table()
         for batch in parquet.iter_batches(4096):
             yield pa.Table.from_batches([batch]).cast(schema)
-
-
-def _stored(table: pa.Table, file: Path) -> MemoryMappedTable:
-    with pa.ipc.new_stream(str(file), table.schema) as writer:
-        writer.write_table(table)
-    return MemoryMappedTable.from_file(str(file))
-
-
-def _common_type(name: str, schemas: list[pa.Schema]) -> pa.DataType:
-    try:
-        fields = [pa.schema([schema.field(name)]) for schema in schemas if name in schema.names]
-        return pa.unify_schemas(fields, promote_options="permissive").field(0).type
-    except pa.ArrowException:
-        return pa.string()
-
-
-def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    def column(field: pa.Field) -> pa.Array | pa.ChunkedArray:
-        if field.name not in table.column_names:
-            return pa.nulls(len(table), field.type)
-        values = table[field.name]
-        return as_strings(values.to_pylist()) if field.type == pa.string() != values.type else values.cast(field.type)
-
-    return pa.table(list(map(column, schema)), schema=schema)

@@ -32,15 +32,24 @@ class _Markdown(str):
     """Text that is Markdown already."""
 
 
+def _shown(value: Any) -> str:
+    if isinstance(value, _Markdown):
+        return value
+    return f"{value:,}" if isinstance(value, int) else _plain(value)
+
+
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("hf_selection.publishing"),
-    finalize=lambda value: (
-        value if isinstance(value, _Markdown) else f"{value:,}" if isinstance(value, int) else _plain(value)
-    ),
+    finalize=_shown,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
 )
 _TEMPLATES.filters["fenced"] = lambda code, language: _Markdown(_fenced(code, language))
+
+
+def _of_other_configs(entries: list[dict[str, Any]] | dict[str, Any] | None) -> list[dict[str, Any]]:
+    listed = [entries] if isinstance(entries, dict) else entries or []
+    return [entry for entry in listed if entry.get("config_name", "default") not in _CONFIGS]
 
 
 def render_card(manifest: Manifest, existing: str | None = None) -> bytes:
@@ -54,17 +63,9 @@ def render_card(manifest: Manifest, existing: str | None = None) -> bytes:
         {"config_name": config, "data_files": [{"split": split, "path": paths} for split, paths in splits.items()]}
         for config, splits in manifest.data_files.items()
     ]
-    data["configs"] = ours + [
-        config for config in data.get("configs") or [] if config.get("config_name") not in _CONFIGS
-    ]
+    data["configs"] = ours + _of_other_configs(data.get("configs"))
     # Features and sizes that `Dataset.push_to_hub` stated for earlier data would make the new data fail to load.
-    infos = data.get("dataset_info") or []
-    infos = [
-        info
-        for info in (infos if isinstance(infos, list) else [infos])
-        if info.get("config_name", "default") not in _CONFIGS
-    ]
-    data["dataset_info"] = infos or None
+    data["dataset_info"] = _of_other_configs(data.get("dataset_info")) or None
     tags = data.get("tags") or []
     data["tags"] = list(dict.fromkeys([*([tags] if isinstance(tags, str) else tags), "hf_selection"]))
     if not data.get("license") and re.fullmatch(r"[a-z0-9][a-z0-9.+-]*", manifest.license or ""):

@@ -1,32 +1,25 @@
 """Output folders: dataset repositories that are written whole or not at all, and never over someone else's files."""
 
 import contextlib
-import itertools
 import os
-import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
-import pyarrow.parquet as pq
-import xxhash
 from datasets import Dataset, DatasetDict, load_dataset
-from datasets.features.features import require_storage_embed
-from datasets.table import embed_table_storage
 
 from hf_selection.core import recipe
 from hf_selection.core.columns import splits_of
-from hf_selection.core.rows import Rows
 from hf_selection.publishing import card, manifest
 from hf_selection.publishing.manifest import Manifest
+from hf_selection.publishing.parquet import check_splits, write_splits
 
 REPORT = "report.html"
 MODEL = "model"
 _FOLDERS = {"default": "data", "removed": "removed"}
 _OURS = (*_FOLDERS.values(), MODEL, REPORT, manifest.FILE, card.FILE)
 _DRAFT = ".hf_selection-"
-_GROUP_BYTES, _GROUPS_A_FILE = 32 << 20, 16
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -65,55 +58,17 @@ def check_writable(folder: Path) -> None:
     card.render_card(earlier, existing_card(folder))
 
 
-def check_splits(splits: Mapping[str, Dataset]) -> None:
-    for name, split in splits.items():
-        if not re.fullmatch(r"\w+(\.\w+)*", name) or name.lower() == "all":
-            raise ValueError(
-                f"`datasets` cannot load a split called {name!r}. Rename it, with letters, digits and '_'."
-            )
-        if len(split) and split.features != splits["train"].features:
-            raise ValueError(
-                f"Split {name!r} has other columns or types than 'train', so they could not be loaded together. "
-                "Make them alike."
-            )
-
-
-def write_data(draft: Path, config: str, splits: dict[str, Dataset]) -> dict[str, list[str]]:
-    """Write Parquet files, and return each split's. An empty split has none, as it could not be loaded.
-
-    A file's name holds a hash of its content: `load_dataset` caches by the card's list of names, and would otherwise
-    return the rows of an earlier run.
-    """
-    files: dict[str, list[str]] = {}
-    for name, split in splits.items():
-        rows, schema = Rows.of(split, split.column_names), split.features.arrow_schema
-        pieces = iter(rows.pieces(_GROUP_BYTES, any_order=False))
-        while groups := list(itertools.islice(pieces, _GROUPS_A_FILE)):
-            file = draft / _FOLDERS[config] / "unnamed"
-            file.parent.mkdir(exist_ok=True)
-            with pq.ParquetWriter(file, schema) as writer:
-                for piece in groups:
-                    table = rows.take(piece).replace_schema_metadata(schema.metadata)
-                    writer.write_table(
-                        embed_table_storage(table)
-                        if any(map(require_storage_embed, split.features.values()))
-                        else table
-                    )
-            digest = xxhash.xxh3_64_hexdigest(file.read_bytes())
-            named = f"{_FOLDERS[config]}/{name}-{len(files.get(name, [])):05}-{digest}.parquet"
-            file.rename(draft / named)
-            files.setdefault(name, []).append(named)
-    return files
-
-
 def write_dataset(draft: Path, facts: Manifest, data: Dataset | DatasetDict, removed: Dataset | None) -> None:
     splits = splits_of(data)
     if not len(splits["train"]):
         raise ValueError("The train split is empty, and an empty dataset cannot be loaded. Keep more rows.")
     check_splits(splits)
-    facts.data_files = {"default": write_data(draft, "default", splits)}
-    if removed is not None and len(removed):
-        facts.data_files["removed"] = write_data(draft, "removed", {"train": removed})
+    configs = {"default": splits, "removed": {} if removed is None else {"train": removed}}
+    places = {draft / _FOLDERS[config] / name: (config, name) for config in configs for name in configs[config]}
+    written = write_splits({stem: configs[config][name] for stem, (config, name) in places.items()})
+    for stem, files in written.items():
+        config, name = places[stem]
+        facts.data_files.setdefault(config, {})[name] = [file.relative_to(draft).as_posix() for file in files]
 
 
 def write_description(draft: Path, facts: Manifest, earlier_card: str | None) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from datasets import Dataset, DatasetDict
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError, RepositoryNotFoundError
 
 from hf_selection.comparison.result import Comparison
@@ -81,11 +81,8 @@ def push_folder(local: Path, repo_id: str, *, private: bool | None, token: str |
     try:
         return _commit(HfApi(token=token), local, facts, repo_id, private)
     except (HfHubHTTPError, RuntimeError) as error:  # the second wraps what goes wrong with a large file
-        status = getattr(
-            getattr(error if isinstance(error, HfHubHTTPError) else error.__cause__, "response", None),
-            "status_code",
-            "no answer",
-        )
+        cause = error if isinstance(error, HfHubHTTPError) else error.__cause__
+        status = getattr(getattr(cause, "response", None), "status_code", "no answer")
         if status in (401, 403):
             raise PermissionError(
                 f"The Hub refused the token ({status}) for {repo_id}. "
@@ -114,9 +111,7 @@ def _commit(api: HfApi, local: Path, facts: Manifest, repo_id: str, private: boo
         text = card.render_card(facts, folder.existing_card(Path(remote)) or folder.existing_card(local))
     contents = {name: local / name for name in facts.files} | {card.FILE: text, manifest.FILE: facts.to_bytes()}
     present = {sibling.rfilename for sibling in info.siblings or []}
-    operations: list[CommitOperationAdd | CommitOperationDelete] = [
-        CommitOperationAdd(*item) for item in contents.items()
-    ]
+    operations: list[CommitOperation] = [CommitOperationAdd(*item) for item in contents.items()]
     operations += [CommitOperationDelete(name) for name in earlier if name in present and name not in contents]
     commit = api.create_commit(
         repo_id, operations, commit_message="Upload selected data", repo_type="dataset", parent_commit=info.sha

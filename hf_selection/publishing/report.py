@@ -5,15 +5,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
 from bokeh.embed import components
-from bokeh.models import ColumnDataSource, HoverTool, Span
-from bokeh.plotting import figure
 from bokeh.resources import Resources
-from bokeh.transform import factor_cmap
 from datasets import Dataset, DatasetDict
 from markupsafe import Markup
 
@@ -23,10 +19,10 @@ from hf_selection.core.arguments import column_list
 from hf_selection.core.columns import train_split
 from hf_selection.core.files import write_whole
 from hf_selection.core.rows import require_columns
+from hf_selection.publishing.charts import data_map, histogram
 from hf_selection.publishing.manifest import Manifest
-from hf_selection.publishing.views import Distribution, Views
+from hf_selection.publishing.views import Views
 
-_COLORS = {"kept": "#1f6feb", "removed": "#d1242f", "regenerated": "#1a7f37", "not known": "#6e7781"}
 _COMPARISON = re.compile(r"<!-- comparison -->.*<!-- /comparison -->", re.DOTALL)
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("hf_selection.publishing"),
@@ -92,14 +88,11 @@ def render_report(
     pair: tuple[str, str] | None = None,
     stayed: np.ndarray | None = None,
 ) -> str:
-    views = Views(
-        train_split(dataset), None if full is None else train_split(full), stayed, text=text, label=label, pair=pair
-    )
+    before = train_split(dataset if full is None else full)
+    views = Views(train_split(dataset), before, stayed, text=text, label=label, pair=pair)
     distributions, points = views.distributions(), views.data_map()
-    figures = [
-        *(_histogram(one, number) for number, one in enumerate(distributions)),
-        *([_data_map(points)] if points else []),
-    ]
+    figures = [histogram(one, number) for number, one in enumerate(distributions)]
+    figures += [data_map(points)] if points else []
     script, charts = components(figures) if figures else ("", [])
     return _TEMPLATES.get_template("report.html").render(
         manifest=facts,
@@ -121,54 +114,3 @@ def with_comparison(page: str, comparison: Comparison) -> str:
 def _comparison_section(comparison: Comparison | None) -> Markup:
     chart = Markup("".join(components(comparison.figure())) if comparison else "")
     return Markup(_TEMPLATES.get_template("comparison.html").render(comparison=comparison, chart=chart))
-
-
-def _histogram(scores: Distribution, number: int) -> Any:
-    step = 1 if len(scores.cuts) < 30 else 4
-    cuts, at_least = np.array(scores.cuts[::step]), np.array(scores.at_least[::step])
-    width = np.diff(cuts).max() if len(cuts) > 1 else 1
-    plot = figure(height=170, sizing_mode="stretch_width", tools="", toolbar_location=None, y_axis_label="rows")
-    plot.quad(
-        left=cuts,
-        right=np.append(cuts[1:], cuts[-1] + width),
-        bottom=0,
-        top=-np.diff(at_least, append=0),
-        color=_COLORS["kept"],
-        line_color="white",
-    )
-    plot.add_layout(
-        Span(
-            name=f"cut-{number}",
-            location=scores.cuts[scores.start],
-            dimension="height",
-            line_color=_COLORS["removed"],
-            line_width=2,
-        )
-    )
-    plot.y_range.start, plot.xgrid.visible = 0, False
-    return plot
-
-
-def _data_map(points: dict[str, Any]) -> Any:
-    # Bokeh escapes the fields that a tooltip shows.
-    hover = HoverTool(tooltips='<div style="max-width:26em"><b>@label</b> (@fate) @text</div>')
-    plot = figure(
-        name="data-map",
-        height=420,
-        sizing_mode="stretch_width",
-        tools=[hover, "box_zoom", "reset"],
-        x_axis_label="variability",
-        y_axis_label="confidence",
-    )
-    color = factor_cmap("fate", list(_COLORS.values()), list(_COLORS))
-    plot.scatter(
-        "variability",
-        "confidence",
-        source=ColumnDataSource(points),
-        color=color,
-        alpha=0.55,
-        size=6,
-        legend_field="fate",
-    )
-    plot.toolbar.logo, plot.legend.location = None, "bottom_right"
-    return plot

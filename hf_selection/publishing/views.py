@@ -37,14 +37,14 @@ class Views:
     def __init__(
         self,
         result: Dataset,
-        full: Dataset | None,
+        full: Dataset,
         stayed: np.ndarray | None,
         *,
         text: list[str] | None,
         label: str | None,
         pair: tuple[str, str] | None,
     ) -> None:
-        self.result, self.full = result, result if full is None else full
+        self.result, self.full = result, full
         self.stayed = rows_that_stayed(result, self.full) if stayed is None else stayed
         self.steps = recipe.steps_of(result)
         settings = {key: value for step in self.steps for key, value in step["settings"].items() if value is not None}
@@ -145,10 +145,9 @@ class Views:
         with contextlib.suppress(ValueError):  # the user's own tokenizer is not at hand; ours is near enough to point
             scorer = scorer_behind(dataset, "rouge_recall", self.pair)  # type: ignore[assignment]
         sources = scorer.tokenizer(Rows.of(dataset, [self.pair[0]]).take(rows).column(0))
+        shown = zip(_texts(dataset, [self.pair[0]], rows, _LONG), _texts(dataset, [target], rows, _LONG // 3))
         pairs = []
-        for place, (source, text) in enumerate(
-            zip(_texts(dataset, [self.pair[0]], rows, _LONG), _texts(dataset, [target], rows, _LONG // 3))
-        ):
+        for place, (source, text) in enumerate(shown):
             parts = _WORDS.split(text)
             tokens = scorer.tokenizer(pa.array(parts))
             missing = tokens.sums(~np.isin(tokens.values, sources.take(np.array([place])).values)) > 0
@@ -161,11 +160,8 @@ class Views:
     def _likely_text(self) -> list[str]:
         """The one or two string columns with the most text."""
         table = self.full.data.table
-        sizes = {
-            field.name: table[field.name].nbytes
-            for field in table.schema
-            if is_text(field.type) and field.name != self.label
-        }
+        names = [field.name for field in table.schema if is_text(field.type) and field.name != self.label]
+        sizes = {name: table[name].nbytes for name in names}
         largest = sorted(sizes, key=lambda name: -sizes[name])[:2]
         return [name for name in sizes if name in largest and sizes[name] * 8 > sizes[largest[0]]]
 
@@ -177,10 +173,8 @@ class Views:
         return None
 
     def _threshold(self, name: str) -> float | None:
-        return next(
-            (step["settings"].get("threshold") for step in reversed(self.steps) if step["settings"].get("by") == name),
-            None,
-        )
+        cuts = [step["settings"] for step in self.steps if step["settings"].get("by") == name]
+        return cuts[-1].get("threshold") if cuts else None
 
     def _classes(self, dataset: Dataset) -> np.ndarray | None:
         if self.label in dataset.column_names and len(dataset):

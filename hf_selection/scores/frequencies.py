@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import xxhash
 from datasets import Dataset, IterableDataset
 
 from hf_selection.core.pieces import in_threads
+from hf_selection.core.processes import progress_bar
 from hf_selection.core.rows import Rows, require_columns, require_text
 from hf_selection.scores.base import Scorer, text_pieces, thread_count
 from hf_selection.text import kernels
@@ -34,20 +36,23 @@ class Frequencies:
     def __init__(self, tokenizer: Tokenizer, parts: Iterable[Rows]) -> None:
         index, totals, lock = Index(), np.zeros(0), threading.Lock()
 
-        def add(task: tuple[Rows, np.ndarray]) -> int:
+        def add(rows: Rows, piece: np.ndarray) -> int:
             nonlocal totals
-            distinct, ids, counts = count_tokens(tokenizer(joined(task[0].take(task[1]))))
+            distinct, ids, counts = count_tokens(tokenizer(joined(rows.take(piece))))
             holders = np.bincount(ids, counts > 0, len(distinct))
             with lock:
                 places = index.add(distinct)
                 totals = with_room(totals, len(index))
                 totals[places] += holders
-            return len(task[1])
+            return len(piece)
 
         self.row_count = 0
-        for rows in parts:
-            require_text(rows.table.schema, rows.table.column_names)
-            self.row_count += sum(in_threads(add, [(rows, piece) for piece in text_pieces(rows)], thread_count()))
+        with progress_bar("Counting words") as progress:
+            for rows in parts:
+                require_text(rows.table.schema, rows.table.column_names)
+                for count in in_threads(partial(add, rows), text_pieces(rows), thread_count()):
+                    self.row_count += count
+                    progress.update(count)
         order = np.argsort(index.keys)  # threads finish in any order, and `map` hashes this object
         self._index = Index()
         self._index.add(index.keys[order])

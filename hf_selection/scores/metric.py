@@ -1,6 +1,7 @@
 """`TitleQuality`: ROUGE and the share of unsupported outputs, in any script, with nothing to download."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import evaluate
@@ -11,11 +12,12 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from hf_selection.core import defaults
 from hf_selection.core.arguments import check_share
-from hf_selection.core.rows import read_column
-from hf_selection.scores.rouge import RougeRecall
+from hf_selection.core.rows import Rows, read_column
+from hf_selection.scores.base import run_on_text, share
+from hf_selection.scores.rouge import RougeRecall, f_measure
 from hf_selection.text.arrays import as_text, has_text
 
-_ROUGE_TYPES = ["rouge1", "rouge2", "rougeL"]
+_ROUGE_L = RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=lambda tokens: tokens))
 
 
 class TitleQuality(evaluate.Metric):
@@ -59,18 +61,13 @@ class TitleQuality(evaluate.Metric):
 
     def compute(self, *, predictions: Any = None, references: Any = None, sources: Any = None) -> Any:
         """Score these texts together with any added before."""
+        if predictions is not None and self.writer is None and self.num_process == 1:  # nothing to gather
+            return self._means(_table(predictions, references, sources))
         return super().compute(predictions=predictions, references=references, sources=sources)
 
     def add_batch(self, *, predictions: Any = None, references: Any = None, sources: Any = None) -> None:
         """Add texts for a later `compute`."""
-        if predictions is None or references is None:
-            raise ValueError("Pass both `predictions` and `references`.")
-        given = {"predictions": predictions, "references": references, "sources": sources}
-        texts = {
-            name: as_text(pa.array(list(values))).to_pylist() for name, values in given.items() if values is not None
-        }
-        if len({len(values) for values in texts.values()}) > 1:
-            raise ValueError("Unequal counts: " + ", ".join(f"{len(values)} {name}" for name, values in texts.items()))
+        texts = _table(predictions, references, sources).to_pydict()
         # evaluate takes no missing input, so a mark in front tells an empty source from none.
         marked = ["+" + text for text in texts["sources"]] if "sources" in texts else [""] * len(texts["predictions"])
         super().add_batch(**texts | {"sources": marked})
@@ -118,28 +115,52 @@ class TitleQuality(evaluate.Metric):
         return not len(recall) or recall.mean() > 0.6
 
     def _compute(self, predictions: list[str], references: list[str], sources: list[str]) -> dict[str, float]:
-        if not predictions:
+        if any(sources) and not all(sources):
+            raise ValueError("Only some predictions came with a source. Pass `sources` every time, or never.")
+        return self._means(_table(predictions, references, [text[1:] for text in sources] if any(sources) else None))
+
+    def _means(self, texts: pa.Table) -> dict[str, float]:
+        if not len(texts):
             raise ValueError("There are no predictions to score.")
-        scorer = RougeScorer(_ROUGE_TYPES, tokenizer=_AlreadySplit())
-        tokens = (self._recall.tokenizer(pa.array(texts)).tolist() for texts in (references, predictions))
-        scores = list(map(scorer.score, *tokens))
-        result = {name: float(np.mean([score[name].fmeasure for score in scores])) for name in _ROUGE_TYPES}
-        if any(sources):
-            if not all(sources):
-                raise ValueError("Only some predictions came with a source. Pass `sources` every time, or never.")
-            recall = self._recall({"source": [text[1:] for text in sources], "prediction": predictions})["rouge_recall"]
-            result["unsupported"] = float(np.mean(recall < self.threshold))
+        scores = run_on_text(self._scores, Rows(texts))
+        result = {name: float(scores[name].to_numpy().mean()) for name in scores.column_names}
         if self._bertscore:
             # bert-score fails on an empty text; such a pair counts as 0.
-            pairs = [pair for pair in zip(predictions, references) if all(map(str.strip, pair))]
-            total = float(self._bertscore.score(*map(list, zip(*pairs)))[2].sum()) if pairs else 0.0
-            result["bertscore"] = total / len(predictions)
+            pairs = zip(texts["predictions"].to_pylist(), texts["references"].to_pylist())
+            filled = [pair for pair in pairs if all(map(str.strip, pair))]
+            total = float(self._bertscore.score(*map(list, zip(*filled)))[2].sum()) if filled else 0.0
+            result["bertscore"] = total / len(texts)
         return result
 
+    def _scores(self, texts: pa.Table) -> pa.Table:
+        split = self._recall.tokenizer
+        written, wanted = split(texts["predictions"]), split(texts["references"])
+        in_order = np.fromiter(map(_longest_common, written.tolist(), wanted.tolist()), float, len(texts))
+        scores = {
+            "rouge1": f_measure(written, wanted),
+            "rouge2": f_measure(written.bigrams(), wanted.bigrams()),
+            "rougeL": share(2 * in_order, written.lengths + wanted.lengths),
+        }
+        if "sources" in texts.column_names:
+            scores["unsupported"] = self._recall.recall(split(texts["sources"]), written) < self.threshold
+        return pa.table(scores)
 
-class _AlreadySplit:
-    def tokenize(self, tokens: list[int]) -> list[int]:
-        return tokens
+
+def _table(predictions: Any, references: Any, sources: Any) -> pa.Table:
+    if predictions is None or references is None:
+        raise ValueError("Pass both `predictions` and `references`.")
+    given = {"predictions": predictions, "references": references, "sources": sources}
+    texts = {name: as_text(pa.array(list(values))) for name, values in given.items() if values is not None}
+    if len({len(values) for values in texts.values()}) > 1:
+        raise ValueError("Unequal counts: " + ", ".join(f"{len(values)} {name}" for name, values in texts.items()))
+    return pa.table(texts)
+
+
+def _longest_common(one: list[int], other: list[int]) -> int:
+    """The length of the longest common subsequence. rouge-score fills its table in Python, so it gets few tokens."""
+    shared = set(one).intersection(other)
+    one, other = [token for token in one if token in shared], [token for token in other if token in shared]
+    return len(one) if one == other else round(_ROUGE_L.score(one, other)["rougeL"].recall * len(one))
 
 
 def _bert_scorer(model: bool | str, layer: int | None) -> Any:

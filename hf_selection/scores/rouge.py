@@ -58,9 +58,14 @@ class RougeRecall(TokenScorer):
     def recall(self, source: Ragged, target: Ragged) -> np.ndarray:
         found = find_in_source(source, target)
         if not self.corpus:
-            return share(target.sums(found), np.diff(target.offsets))
+            return share(target.sums(found), target.lengths)
         weights = self.idf(target.values)
         return share(target.sums(found * weights), target.sums(weights))
+
+
+def f_measure(one: Ragged, other: Ragged) -> np.ndarray:
+    """The ROUGE-1 F-measure of each pair of rows."""
+    return share(2 * other.sums(find_in_source(one, other)), one.lengths + other.lengths)
 
 
 def find_in_source(source: Ragged, target: Ragged) -> np.ndarray:

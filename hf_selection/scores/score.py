@@ -70,9 +70,8 @@ def _cached_columns(dataset: Dataset, scorer: Scorer) -> tuple[pa.Table, recipe.
     step, file = scorer.step(), None
     if dataset.cache_files and datasets.is_caching_enabled():
         # Named as `map` names its own, so that `cleanup_cache_files` removes it too.
-        file = Path(dataset.cache_files[0]["filename"]).with_name(
-            f"cache-{Hasher.hash([dataset._fingerprint, step])}.arrow"
-        )
+        name = f"cache-{Hasher.hash([dataset._fingerprint, step])}.arrow"
+        file = Path(dataset.cache_files[0]["filename"]).with_name(name)
     table = processes.on_main(lambda: load_table(file) if file and file.exists() else None)
     if table is None:
         table = scorer.fitted(dataset).columns_for(Rows.of(dataset, scorer.inputs), shared=True)
@@ -86,9 +85,8 @@ def _score_stream(stream: IterableDataset, scorers: tuple[Scorer, ...]) -> Itera
     stream = stream.with_format(None)
     for scorer in scorers:
         features = stream.features and Features({**stream.features, **Features.from_arrow_schema(scorer.outputs)})
-        function = _StreamScorer(
-            scorer.fitted(stream), [name for name in scorer.outputs.names if not recipe.maker_of(stream, name)]
-        )
+        new = [name for name in scorer.outputs.names if not recipe.maker_of(stream, name)]
+        function = _StreamScorer(scorer.fitted(stream), new)
         stream = stream.map(function, batched=True, batch_size=scorer.stream_batch_size, features=features)
         recipe.record(stream.info, scorer.step())
     return stream.with_format(formatting)

@@ -122,11 +122,8 @@ def _is_one_pass(looks: np.ndarray) -> bool:
 
 def _periods(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     """After a single epoch, which of these rows met the model at about the same stage. Otherwise all did."""
-    if (
-        not len(rows)
-        or not {"first_step", "times_seen"} <= set(dataset.column_names)
-        or not _is_one_pass(read_numbers(dataset, "times_seen"))
-    ):
+    has_steps = {"first_step", "times_seen"} <= set(dataset.column_names)
+    if not (len(rows) and has_steps and _is_one_pass(read_numbers(dataset, "times_seen"))):
         return np.zeros(len(rows), np.int64)
     steps = read_numbers(dataset, "first_step")[rows]
     count = np.clip(len(rows) // _ROWS_A_PERIOD, min(4, 1 + len(rows) // 16), _MOST_PERIODS)

@@ -30,11 +30,22 @@ def take_best(
     """
     sizes = np.bincount(classes)
     quotas = _quotas(sizes, round(check_share(fraction, "fraction") * len(classes)), rng)
-    order = np.lexsort([rng.random(len(classes)), *reversed(priorities), classes])
-    places = np.arange(len(classes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    keep = np.zeros(len(classes), bool)
-    keep[order] = places < np.repeat(quotas, sizes)
+    keys, keep = [*priorities, rng.random(len(classes))], (quotas == sizes)[classes]
+    members = np.argsort(classes.astype(np.min_scalar_type(len(sizes))), kind="stable")  # a radix sort, if narrow
+    starts = np.cumsum(sizes) - sizes
+    for number in np.flatnonzero((quotas > 0) & (quotas < sizes)):
+        keep[_lowest(members[starts[number] :][: sizes[number]], keys, quotas[number])] = True
     return keep
+
+
+def _lowest(rows: np.ndarray, keys: list[np.ndarray], count: int) -> np.ndarray:
+    """The `count` rows that a sort by these keys would put first, found without sorting."""
+    if not keys or count == len(rows):
+        return rows[:count]
+    values = keys[0][rows]
+    edge = np.partition(values, count - 1)[count - 1]
+    below, tied = (~np.isnan(values), np.isnan(values)) if np.isnan(edge) else (values < edge, values == edge)
+    return np.concatenate([rows[below], _lowest(rows[tied], keys[1:], count - int(below.sum()))])
 
 
 def _quotas(sizes: np.ndarray, total: int, rng: np.random.Generator) -> np.ndarray:

@@ -16,9 +16,13 @@ class Ragged(NamedTuple):
     values: np.ndarray
     offsets: np.ndarray
 
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
     def sums(self, numbers: np.ndarray) -> np.ndarray:
         """The sum over each row of `numbers`, which has an entry for every value."""
-        filled = np.flatnonzero(np.diff(self.offsets))
+        filled = np.flatnonzero(self.lengths)
         sums = np.zeros(len(self.offsets) - 1)
         sums[filled] = np.add.reduceat(numbers, self.offsets[filled], dtype=np.float64)
         return sums
@@ -30,6 +34,12 @@ class Ragged(NamedTuple):
         if np.all(lengths == 1):
             return Ragged(self.values[starts], offsets)
         return Ragged(self.values[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])], offsets)
+
+    def bigrams(self) -> "Ragged":
+        """A hash of each two neighbours in a row, of values that are hashes themselves."""
+        seconds = np.delete(np.arange(len(self.values)), self.offsets[:-1][self.lengths > 0])
+        hashes = self.values[seconds - 1] * np.uint64(3) + self.values[seconds]
+        return Ragged(hashes, offsets_of(np.maximum(self.lengths - 1, 0)))
 
     def tolist(self) -> list[list[int]]:
         values, offsets = self.values.tolist(), self.offsets.tolist()

@@ -10,6 +10,7 @@ import numpy as np
 import xxhash
 from numba import njit, uint64
 
+from hf_selection.text.compiled import compiled
 from hf_selection.text.scripts import IDEOGRAPH, LETTER, MARK, SEPARATOR
 
 _UNSIGNED: Any = np.array([1, 2, 3, 0x9E3779B97F4A7C15], np.uint64)
@@ -90,7 +91,7 @@ def _split_row(data: np.ndarray, at: int, stop: int, classes: np.ndarray, words:
     return count // _THREE + uint64(current != SEPARATOR)
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def number_words(
     data: np.ndarray,
     offsets: np.ndarray,
@@ -126,7 +127,7 @@ def number_words(
     return len(offsets) - 1, count
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def hash_spans(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, hashes: np.ndarray) -> None:
     for index in range(len(starts)):
         hashed = _ONE
@@ -135,7 +136,7 @@ def hash_spans(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, hashes: n
         hashes[index] = hashed
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def number_keys(
     keys: np.ndarray, ids: np.ndarray, slots: np.ndarray, known: np.ndarray, count: int, grow: bool
 ) -> tuple[int, int]:
@@ -156,7 +157,7 @@ def number_keys(
     return len(keys), count
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def find_in_source(
     source: np.ndarray, source_rows: np.ndarray, target: np.ndarray, target_rows: np.ndarray, found: np.ndarray
 ) -> None:
@@ -199,7 +200,7 @@ def _probe(key: int, keys: np.ndarray, counts: np.ndarray, mask: int) -> int:
     return slot
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def count_in_rows(ids: np.ndarray, rows: np.ndarray, tally: np.ndarray, counts: np.ndarray) -> None:
     """Write at the first place of an id in a row how often the row holds it, and 0 at its later places."""
     for row in range(len(rows) - 1):
@@ -210,7 +211,7 @@ def count_in_rows(ids: np.ndarray, rows: np.ndarray, tally: np.ndarray, counts: 
             tally[uint64(ids[index])] = 0
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def look_up(values: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """`values[ids]`, without numpy's widened copy of the ids."""
     result = np.empty(len(ids), np.uint64)

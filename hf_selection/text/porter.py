@@ -7,6 +7,8 @@ Snowball's "porter" is fast, but stems some words differently. The tests compare
 import numpy as np
 from numba import njit
 
+from hf_selection.text.compiled import compiled
+
 _WIDTH = 8
 _A, _E, _I, _O, _U, _Y, _L, _S, _T, _W, _X, _Z = b"aeiouylstwxz"
 
@@ -39,7 +41,7 @@ def _is_vowel(letter: int, after_consonant: bool) -> bool:
     return plain | ((letter == _Y) & after_consonant)
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _shape(word: np.ndarray, size: int) -> tuple[int, int, bool]:
     """Of `word[:size]`: Porter's measure, which of the last three letters are vowels (as bits), whether any is."""
     measure, vowels, any_vowel = 0, 0, False
@@ -51,14 +53,14 @@ def _shape(word: np.ndarray, size: int) -> tuple[int, int, bool]:
     return measure, vowels, any_vowel
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _is_one_short_syllable(word: np.ndarray, size: int) -> bool:
     measure, vowels, _ = _shape(word, size)
     last = word[size - 1]
     return measure == 1 and vowels == 0b010 and (size == 2 or last not in (_W, _X, _Y))
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _find(word: np.ndarray, size: int, rules: np.ndarray) -> tuple[int, int]:
     """The first rule whose suffix ends the word (or -1), and the size of the stem before that suffix."""
     for rule in range(len(rules)):
@@ -71,14 +73,14 @@ def _find(word: np.ndarray, size: int, rules: np.ndarray) -> tuple[int, int]:
     return -1, size
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _apply(word: np.ndarray, stem: int, rules: np.ndarray, rule: int) -> int:
     for i in range(rules[rule, 1, 0]):
         word[stem + i] = rules[rule, 1, i + 1]
     return stem + rules[rule, 1, 0]
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _strip_inflection(word: np.ndarray, size: int) -> int:
     """Porter's step 1."""
     rule, stem = _find(word, size, _PLURALS)
@@ -102,7 +104,7 @@ def _strip_inflection(word: np.ndarray, size: int) -> int:
     return size
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _strip_derivation(word: np.ndarray, size: int) -> int:
     """Porter's steps 2 to 5."""
     rule = 0
@@ -124,7 +126,7 @@ def _strip_derivation(word: np.ndarray, size: int) -> int:
     return size
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def stem_in_place(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> None:
     """Stem each lower-case ASCII word of over three letters in `data`, and move its end. Others stay as they are."""
     for index in range(len(starts)):

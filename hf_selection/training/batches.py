@@ -13,19 +13,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import xxhash
 from accelerate.data_loader import DataLoaderDispatcher, DataLoaderShard
 from accelerate.utils import find_batch_size, send_to_device
 from torch.utils.data import IterableDataset
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from hf_selection.training import collation
+from hf_selection.training.errors import TrackingError
+from hf_selection.training.identity import example_key
+
 _TAGS = "hf_selection_tags"
 _BATCHES_CHECKED = 8
-PACKING = "Packing merges rows before training sees them. Set `packing=False`; `padding_free` is fine."
-
-
-class TrackingError(ValueError):
-    """Training is set up in a way that hides the row or the answer."""
 
 
 class Delivery(NamedTuple):
@@ -72,29 +70,6 @@ def dataset_of(loader: Any) -> Any:
     return loader.dataset.wrapped if isinstance(loader.dataset, _Indexed) else loader.dataset
 
 
-def example_key(example: Mapping[str, Any]) -> int:
-    """What identifies a stream's row: a hash of its content, the same in any format."""
-    digest = xxhash.xxh3_64()
-    for name in sorted(example):
-        digest.update(name.encode())
-        digest.update(_content(example[name]))
-    return digest.intdigest() >> 1
-
-
-def _content(value: Any) -> bytes:
-    if hasattr(value, "__array_interface__") or isinstance(value, torch.Tensor):
-        value = np.asarray(value)
-    elif isinstance(value, Mapping):
-        return b"".join(str(key).encode() + _content(value[key]) for key in sorted(value))
-    elif isinstance(value, list | tuple) and not (value and isinstance(value[0], int | float)):
-        return b"\0".join(map(_content, value))
-    numbers = np.asarray(value) if isinstance(value, int | float | list | tuple | np.ndarray) else None
-    if numbers is None or numbers.dtype.kind not in "biuf":
-        return _content(value.tolist()) if isinstance(value, np.ndarray) else repr(value).encode()
-    rows = numbers.astype(np.float32 if numbers.dtype.kind == "f" else np.int64)
-    return rows.tobytes() if rows.ndim < 2 else b"\0".join(map(_content, rows))
-
-
 class Wrapper:
     """Stands in for an object, and passes on whatever it does not define itself."""
 
@@ -131,18 +106,18 @@ class _Tagger:
     def __call__(self, picked: Any) -> Any:
         rows, examples = picked if isinstance(picked, _Picked) else ([example_key(e) for e in picked], picked)
         self.calls += 1
-        marks = _marks(examples) if self.calls <= _BATCHES_CHECKED else {}
-        lengths = [len(example["input_ids"]) for example in examples] if _all_have(examples, "input_ids") else None
+        marks = collation.marks_of(examples) if self.calls <= _BATCHES_CHECKED else {}
+        lengths = collation.lengths_of(examples)
         batch = self.collate(examples)
         if not isinstance(batch, Mapping):
             raise TrackingError(f"The collator must return a dictionary of tensors, not {type(batch).__name__}.")
         tags = np.zeros((len(rows), 1, 2), np.int64)
         tags[:, 0, 0] = rows
-        if lengths and len(rows) > 1 and _is_flattened(batch, lengths):
+        if lengths and len(rows) > 1 and collation.is_flattened(batch, lengths):
             tags[:, 0, 1] = lengths
             tags = tags.reshape(1, -1, 2)
         else:
-            _check_order(marks, batch)
+            collation.check_order(marks, batch)
         if not self.dispatching:
             return _Envelope(batch, tags)
         if find_batch_size(batch) != len(tags):
@@ -150,50 +125,6 @@ class _Tagger:
                 f"The collator turned {len(rows)} rows into {find_batch_size(batch)}. Keep one for one."
             )
         return type(batch)({**batch, _TAGS: torch.from_numpy(tags)})  # type: ignore[call-arg]
-
-
-def _all_have(examples: Any, name: str) -> bool:
-    return isinstance(examples, list) and isinstance(examples[0], Mapping) and all(name in row for row in examples)
-
-
-def _is_flattened(batch: Mapping[str, Any], lengths: list[int]) -> bool:
-    """Whether the rows lie end to end in one, as padding-free collators put them."""
-    ids, positions = batch.get("input_ids"), batch.get("position_ids")
-    if ids is None or len(ids) != 1 or ids.shape[-1] < sum(lengths):
-        return False
-    if positions is None:
-        return ids.shape[-1] == sum(lengths)
-    return bool((positions[..., np.cumsum(lengths) - lengths] == positions[..., :1]).all())
-
-
-def _marks(examples: Any) -> dict[str, list[int]]:
-    """Traits of each example that outlive collation, taken before the collator can change them."""
-    if _all_have(examples, "seq_lengths"):
-        raise TrackingError(PACKING)
-    marks = {}
-    for name in ("label", "labels"):
-        if _all_have(examples, name) and all(
-            isinstance(row[name], int | np.integer) or getattr(row[name], "ndim", 1) == 0 for row in examples
-        ):
-            marks["labels"] = [row[name] if isinstance(row[name], int) else row[name].item() for row in examples]
-    if _all_have(examples, "input_ids") and all(
-        len(row["input_ids"]) and np.ndim(row["input_ids"][0]) == 0 for row in examples
-    ):
-        marks["lengths"] = [len(row["input_ids"]) for row in examples]
-        marks["sums"] = [int(np.asarray(row["input_ids"]).sum()) for row in examples]
-    return marks
-
-
-def _check_order(marks: dict[str, list[int]], batch: Mapping[str, Any]) -> None:
-    found = {"labels": batch.get("labels")}
-    if isinstance(ids := batch.get("input_ids"), torch.Tensor) and "sums" in marks:
-        mask: Any = batch.get("attention_mask")
-        mask = mask if getattr(mask, "shape", None) == ids.shape else torch.ones_like(ids)
-        found |= {"lengths": mask.sum(-1), "sums": (ids * mask).sum(-1)}
-    for name, before in marks.items():
-        after = values.tolist() if isinstance(values := found.get(name), torch.Tensor) and values.ndim == 1 else before
-        if after != before and sorted(after) == sorted(before):
-            raise TrackingError("The collator reorders each batch. Keep the order, or sort inside the model.")
 
 
 class _Envelope:

@@ -14,7 +14,6 @@ from hf_selection.core import processes, recipe
 from hf_selection.core.columns import on_train, refuse_overwrite, row_ids, with_columns
 from hf_selection.core.files import write_whole
 from hf_selection.training import identity
-from hf_selection.training.batches import example_key
 from hf_selection.training.state import State
 from hf_selection.training.totals import COLUMNS, Totals
 from hf_selection.training.tracking import TRAINER_STATE, TrackingCallback
@@ -129,7 +128,7 @@ class ForgettingCallback(TrackingCallback):
         return with_columns(dataset, self._tracked().columns(np.arange(len(dataset))) | row_ids(dataset), self._step())
 
     def _by_content(self, dataset: Dataset) -> dict[str, pa.Array]:
-        columns = self._tracked().columns(np.fromiter(map(example_key, dataset), np.int64, len(dataset)))
+        columns = self._tracked().columns(np.fromiter(map(identity.example_key, dataset), np.int64, len(dataset)))
         if not columns["times_seen"].to_numpy().any():
             raise ValueError(
                 "Training read a stream, and none of these rows was in it. Pass them with the stream's columns."
@@ -137,7 +136,7 @@ class ForgettingCallback(TrackingCallback):
         return columns
 
     def _stream_columns(self, batch: dict[str, Any]) -> dict[str, list[Any]]:
-        keys = [example_key(dict(zip(batch, values))) for values in zip(*batch.values())]
+        keys = [identity.example_key(dict(zip(batch, values))) for values in zip(*batch.values())]
         return {name: column.to_pylist() for name, column in self._tracked().columns(np.array(keys, np.int64)).items()}
 
 

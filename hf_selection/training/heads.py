@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hf_selection.training.batches import TrackingError
+from hf_selection.training.errors import TrackingError
 
 FIELDS = ("right", "probability", "margin", "loss", "label")
 IGNORED = -100
@@ -94,9 +94,8 @@ class Head:
         return (following, True) if self.shift else (labels, False)
 
     def _tokens(self, scores: Tensor, labels: Tensor, share: float, lengths: Any, *, shifted: bool) -> Tensor:
-        margin, loss = (
-            values.view(labels.shape) for values in _margin_and_loss(scores.flatten(0, 1), labels.flatten())
-        )
+        margin, loss = _margin_and_loss(scores.flatten(0, 1), labels.flatten())
+        margin, loss = margin.view(labels.shape), loss.view(labels.shape)
         return self._by_row(margin > 0, margin, loss, labels >= 0, share, lengths, shifted=shifted)
 
     def _by_row(

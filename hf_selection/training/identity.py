@@ -1,13 +1,15 @@
-"""Telling whether a dataset holds the rows that were trained on, in their order.
+"""Telling whether a dataset holds the rows that were trained on, in their order, and a stream's rows apart.
 
 The Trainer drops columns and the user may hold the untokenized dataset, so fingerprints cannot tell. A signature keeps
 hashes and lengths, never text.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 import xxhash
 from datasets import Dataset
 
@@ -47,6 +49,29 @@ def difference(trained: dict[str, Any], dataset: Any) -> str | None:
     if isinstance(dataset, Dataset) and not shared and trained["tokens"] and _unrelated(trained["tokens"], dataset):
         return "has its long texts where the short ones were, so its rows are in another order"
     return None
+
+
+def example_key(example: Mapping[str, Any]) -> int:
+    """What identifies a stream's row: a hash of its content, the same in any format."""
+    digest = xxhash.xxh3_64()
+    for name in sorted(example):
+        digest.update(name.encode())
+        digest.update(_content(example[name]))
+    return digest.intdigest() >> 1
+
+
+def _content(value: Any) -> bytes:
+    if hasattr(value, "__array_interface__") or isinstance(value, torch.Tensor):
+        value = np.asarray(value)
+    elif isinstance(value, Mapping):
+        return b"".join(str(key).encode() + _content(value[key]) for key in sorted(value))
+    elif isinstance(value, list | tuple) and not (value and isinstance(value[0], int | float)):
+        return b"\0".join(map(_content, value))
+    numbers = np.asarray(value) if isinstance(value, int | float | list | tuple | np.ndarray) else None
+    if numbers is None or numbers.dtype.kind not in "biuf":
+        return _content(value.tolist()) if isinstance(value, np.ndarray) else repr(value).encode()
+    rows = numbers.astype(np.float32 if numbers.dtype.kind == "f" else np.int64)
+    return rows.tobytes() if rows.ndim < 2 else b"\0".join(map(_content, rows))
 
 
 def _sample(dataset: Dataset) -> dict[str, list[Any]]:

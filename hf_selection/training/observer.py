@@ -1,6 +1,7 @@
 """Watching a Trainer's forward passes, for any number of callbacks at the cost of one."""
 
 import itertools
+import operator
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,7 +12,8 @@ from torch import Tensor
 
 from hf_selection.core import processes
 from hf_selection.training import batches
-from hf_selection.training.batches import Delivery, TrackingError
+from hf_selection.training.batches import Delivery
+from hf_selection.training.errors import PACKING, TrackingError
 from hf_selection.training.heads import FIELDS, Classes, Head
 
 # One look of the model at one row. `label` is known for single-label classification only.
@@ -157,17 +159,15 @@ def _delivery_behind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Delivery 
             given |= value
     tensors = {name: value for name, value in given.items() if isinstance(value, Tensor) and _is_input(name)}
     candidates = list(batches.deliveries())
-    for same in (lambda one, other: one is other, _equal):
-        for delivery in candidates:
-            batch = delivery.batch
-            named = [same(value, batch[name]) for name, value in tensors.items() if name in batch]
-            if (
-                all(named)
-                if named
-                else any(same(one, batch[name]) for name in filter(_is_input, batch) for one in tensors.values())
-            ):
-                return delivery
-    return None
+    found = (one for same in (operator.is_, _equal) for one in candidates if _holds(one.batch, tensors, same))
+    return next(found, None)
+
+
+def _holds(batch: Mapping[str, Any], tensors: dict[Any, Tensor], same: Callable[[Tensor, Any], bool]) -> bool:
+    """Whether all tensors that bear a name of the batch are the batch's; where none does, whether any is."""
+    if named := [name for name in tensors if name in batch]:
+        return all(same(tensors[name], batch[name]) for name in named)
+    return any(same(tensor, batch[name]) for name in filter(_is_input, batch) for tensor in tensors.values())
 
 
 def _is_input(name: object) -> bool:
@@ -186,7 +186,7 @@ def _check_setup(args: Any) -> None:
             "or set CUDA_VISIBLE_DEVICES to one GPU."
         )
     if getattr(args, "packing", False):
-        raise TrackingError(batches.PACKING)
+        raise TrackingError(PACKING)
     parallelism = getattr(args, "parallelism_config", None)
     if any(getattr(parallelism, f"{kind}_enabled", False) for kind in ("tp", "cp", "sp")):
         raise TrackingError(

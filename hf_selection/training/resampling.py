@@ -8,7 +8,8 @@ import numpy as np
 from accelerate.data_loader import DataLoaderDispatcher
 
 from hf_selection.selection.quotas import class_medians
-from hf_selection.training.batches import TrackingError, Wrapper
+from hf_selection.training.batches import Wrapper
+from hf_selection.training.errors import TrackingError
 from hf_selection.training.state import State
 from hf_selection.training.tracking import TrackingCallback
 
@@ -68,9 +69,8 @@ class ResamplingCallback(TrackingCallback):
         number, into = divmod(state.global_step - self._epoch_steps, self._round_steps)
         if number >= 0 and into == 0:
             self._observer.share()
-            self._plans = {number: self._plan(number)} | {
-                old: plan for old, plan in self._plans.items() if old == number - 1
-            }
+            self._plans = {old: plan for old, plan in self._plans.items() if old == number - 1}
+            self._plans[number] = self._plan(number)
         super().on_step_end(args, state, control, **kwargs)
 
     def _plan(self, number: int) -> np.ndarray:

@@ -15,7 +15,7 @@ from transformers import PrinterCallback, ProgressCallback, Trainer
 from transformers.trainer_utils import get_last_checkpoint
 
 from hf_selection.core import models, processes
-from hf_selection.core.checkpoint import Checkpoint
+from hf_selection.core.checkpoint import Checkpoint, errors_only
 from hf_selection.core.columns import content_digest, with_columns
 from hf_selection.core.files import cache_folder
 from hf_selection.core.rows import Rows
@@ -81,7 +81,8 @@ def train(trainer: Trainer, *, resume: bool) -> None:
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(_Progress(f"Training on {len(trainer.train_dataset):,} rows"))
     checkpoint = processes.on_main(lambda: _last_whole_checkpoint(trainer.args.output_dir)) if resume else None
-    trainer.train(resume_from_checkpoint=checkpoint)
+    with errors_only():  # on loading the best epoch, the Trainer calls tied weights missing
+        trainer.train(resume_from_checkpoint=checkpoint)
 
 
 class _Progress(ProgressCallback):

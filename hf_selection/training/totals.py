@@ -50,9 +50,8 @@ class Totals:
         totals, right, probability = self.arrays, looks["right"] == 1, looks["probability"].astype(np.float64)
         before = np.roll(right, 1)
         before[starts] = totals["last_right"][rows]
-        totals["first_step"][rows] = np.where(
-            totals["times_seen"][rows], totals["first_step"][rows], looks["step"][starts]
-        )
+        is_new = totals["times_seen"][rows] == 0
+        totals["first_step"][rows[is_new]] = looks["step"][starts[is_new]]
         totals["last_right"][rows] = right[np.r_[starts[1:], len(looks)] - 1]
         terms = {"times_seen": np.ones(len(looks)), "forgetting_events": before & ~right, "learned": right}
         terms |= {"probability": probability, "probability_squared": probability**2}
@@ -65,25 +64,21 @@ class Totals:
         places = rows if self.index is None else self.index.find(rows.astype(np.uint64))
         totals = {name: array[places] for name, array in self.arrays.items()}
         seen = np.where(places < 0, 0, totals["times_seen"])
-        means = {
-            name: totals[name] / np.maximum(seen, 1)
-            for name in ("probability", "probability_squared", "margin", "loss")
-        }
+        sums = "probability", "probability_squared", "margin", "loss"
+        means = {name: totals[name] / np.maximum(seen, 1) for name in sums}
         spread = np.sqrt(np.maximum(means["probability_squared"] - means["probability"] ** 2, 0))
         values = totals | means | {"confidence": means["probability"], "variability": spread}
         columns = {"times_seen": pa.array(seen, pa.int64())}
         for field in list(COLUMNS)[1:]:
-            columns[field.name] = pa.array(
-                values[field.name], field.type, mask=(seen == 0) | np.isnan(values[field.name])
-            )
+            unknown = (seen == 0) | np.isnan(values[field.name])
+            columns[field.name] = pa.array(values[field.name], field.type, mask=unknown)
         return columns
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         if self.index is None:
             return self.arrays
-        return {name: array[: max(1, len(self.index))] for name, array in self.arrays.items()} | {
-            "keys": self.index.keys
-        }
+        used = {name: array[: max(1, len(self.index))] for name, array in self.arrays.items()}
+        return used | {"keys": self.index.keys}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Totals":

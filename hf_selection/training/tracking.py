@@ -15,7 +15,7 @@ from transformers import TrainerCallback
 
 from hf_selection.core.arguments import check_share
 from hf_selection.training import batches, identity
-from hf_selection.training.batches import TrackingError
+from hf_selection.training.errors import TrackingError
 from hf_selection.training.heads import Correct, Head
 from hf_selection.training.observer import Observer
 from hf_selection.training.state import State

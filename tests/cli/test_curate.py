@@ -192,3 +192,26 @@ build_parser().print_help()
 assert "numpy" not in sys.modules
 """
     assert "curate" in python("-c", script).stdout
+
+
+def test_a_model_that_cannot_do_the_job_is_refused_before_training(data, out, command, models, tmp_path):
+    assert "cannot write text" in command("curate", data, "--out", out, "--regenerate", models["bert"], fails=True)
+    (russian := tmp_path / "ru.csv").write_text("abstract,title\nнейронные сети,сети\nнейронные сети,кошки\n", "utf-8")
+    printed = command("curate", russian, "--out", out, "--regenerate", models["bart"], fails=True)
+    assert "no tokens for most words of this data, such as 'сети'" in printed and not out.exists()
+
+
+def test_a_run_prints_its_results_and_nothing_else(data, out, python, models):
+    arguments = "curate", data, "--out", out, "--regenerate", models["bart"], "--epochs", 1
+    result = python("-m", "hf_selection", *arguments)
+    assert result.stdout.startswith("rows in")
+    bars = ("Training on", "Generating", "RougeRecall", "Reading", "Writing:")  # each shows only on a slow machine
+    assert [line for line in result.stderr.splitlines() if line.strip() and not line.startswith(bars)] == []
+
+
+def test_rows_keep_their_order_across_many_files(data, out, command, monkeypatch):
+    monkeypatch.setattr("hf_selection.publishing.parquet._GROUP_BYTES", 1)
+    monkeypatch.setattr("hf_selection.publishing.parquet._GROUPS_A_FILE", 2)
+    command("curate", data, "--out", out)
+    assert len(list(out.glob("data/train-*"))) == 4
+    assert load_dataset(str(out), split="train")["row_id"][:] == [1, 2, 4, 5, 7, 8, 10, 11]

@@ -132,7 +132,8 @@ def test_beams_share_one_cross_attention_cache_with_the_same_scores(kind, attent
     options = {"num_beams": 4, "max_new_tokens": 5, "return_dict_in_generate": True, "output_scores": True}
     ours, theirs = shared.generate(**inputs, **options), stock.generate(**inputs, **options)
     torch.testing.assert_close(ours.scores, theirs.scores, atol=2e-3, rtol=1e-3)
-    assert [len(output.cache.cross_attention_cache.layers[-1].keys) for output in (ours, theirs)] == [3, 12]
+    caches = [output.get("cache") or output["past_key_values"] for output in (ours, theirs)]
+    assert [len(cache.cross_attention_cache.layers[-1].keys) for cache in caches] == [3, 12]
 
 
 def test_the_callers_objects_are_left_as_they_were():

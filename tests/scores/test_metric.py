@@ -2,6 +2,8 @@ import evaluate
 import numpy as np
 import pytest
 import tiny
+from hypothesis import given
+from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
 from transformers import EvalPrediction
 
@@ -38,3 +40,15 @@ def test_for_trainer_decodes_and_checks_the_order():
         compute_metrics(EvalPrediction(ids[::-1], ids[::-1]))
     with pytest.raises(ValueError, match="predict_with_generate"):
         compute_metrics(EvalPrediction(np.zeros((6, 4, 9)), ids))
+
+
+TEXTS = st.lists(st.sampled_from(["a", "b", "c", "d", "nets", "net"]), max_size=9).map(" ".join)
+
+
+@given(st.lists(st.tuples(TEXTS, TEXTS), min_size=1, max_size=4))
+def test_any_texts_score_as_in_rouge_score(pairs):
+    scorer = RougeScorer(["rouge1", "rouge2", "rougeL"], use_stemmer=True)
+    predictions, references = zip(*pairs)
+    scores = list(map(scorer.score, references, predictions))
+    wanted = {name: np.mean([score[name].fmeasure for score in scores]) for name in scores[0]}
+    assert hfs.TitleQuality().compute(predictions=predictions, references=references) == pytest.approx(wanted)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hf_selection as hfs
+from hf_selection.selection.quotas import take_best
 
 SCORE = st.sampled_from([0.0, 0.5, 1.0, None, float("nan")])
 
@@ -90,3 +91,13 @@ def test_auto_keeps_all_of_a_clean_set_and_refuses_a_tiny_one():
     assert len(hfs.select(hfs.score(rows, hfs.RougeRecall()), "rouge_recall", threshold="auto")) == 30
     with pytest.raises(ValueError, match="Give a number"):
         hfs.find_threshold(rows.take(5), hfs.RougeRecall())
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.booleans(), st.sampled_from([0, 1, np.inf, np.nan])), min_size=1))
+def test_the_rows_taken_are_those_that_a_sort_puts_first(rows):
+    classes, first, second = map(np.array, zip(*rows))
+    keep = take_best([first, second], classes, 0.5, np.random.default_rng(0))
+    assert keep.sum() == round(len(rows) / 2)
+    ranks = first * 4 + np.nan_to_num(second, posinf=2, nan=3)
+    for members in (classes == number for number in range(3)):
+        assert ranks[members & keep].max(initial=0) <= ranks[members & ~keep].min(initial=9)

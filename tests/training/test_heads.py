@@ -113,6 +113,7 @@ def test_trl_and_flattened_batches_against_each_row_alone(tmp_path, fused, paddi
     for row, ids in enumerate(map(torch.tensor, rows["input_ids"])):
         looks.append((0, row, judge_targets(model(ids[None]).logits[0, :-1].detach(), ids[1:], 0.5)))
     if fused:
+        pytest.importorskip("trl", "1.21", reason="older releases have no fused head")
         arguments = trl.SFTConfig(
             str(tmp_path),
             num_train_epochs=1,

@@ -1,3 +1,4 @@
+import inspect
 import pickle
 
 import oracle
@@ -44,6 +45,8 @@ import hf_selection as hfs
     ids=lambda arguments: "-".join(arguments) or "plain",
 )
 def test_rows_values_and_weights(tmp_path, arguments):
+    if unknown := set(arguments) - {"options", *inspect.signature(transformers.TrainingArguments).parameters}:
+        pytest.skip(f"this transformers has no {min(unknown)}")
     oracle.check(tmp_path, **arguments)
 
 

@@ -1,0 +1,14 @@
+"""Compiling a loop with numba."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import njit
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """The function as machine code that releases the GIL, cached on disk wherever numba finds a writable folder."""
+    try:
+        return njit(nogil=True, cache=True)(function)
+    except RuntimeError:  # neither the package nor the user's home is writable, as in many containers
+        return njit(nogil=True)(function)
