@@ -34,7 +34,7 @@ class Tokenizer:
             raise TypeError("`tokenizer` must be a function from a text to its tokens, or have a `tokenize` method.")
         self.stem, self.language, self.custom = stem, language, custom
         self._lock = threading.Lock()
-        self._forget()
+        self._memory = _Memory()
 
     def __reduce__(self) -> tuple[Callable[..., "Tokenizer"], tuple[Any, ...]]:
         return _restore, (self.stem, self.language, self.custom, VERSION)
@@ -57,31 +57,18 @@ class Tokenizer:
         tokens = tokens.take(words)
         return Ragged(tokens.values, tokens.offsets[rows])
 
-    def _forget(self) -> None:
-        self._words = Index()
-        self._tokens = Ragged(np.zeros(0, np.uint64), np.zeros(1, np.int64))
-
     def _tokens_of(self, words: np.ndarray, data: np.ndarray, spans: np.ndarray) -> Ragged:
         """The tokens of distinct words, at least one each, from memory where possible."""
         with self._lock:
-            if len(self._words) > _MAX_REMEMBERED_WORDS:
-                self._forget()
-            ids = self._words.find(words)
-            new = np.flatnonzero(ids < 0)
-            if len(new):
-                self._remember(self._analyze(_cut(data, spans[new])))
-                ids[new] = self._words.add(words[new])
-            tokens = self._tokens
-        return tokens.take(ids)
-
-    def _remember(self, new: Ragged) -> None:
-        count = len(self._words)
-        start = self._tokens.offsets[count]
-        values = with_room(self._tokens.values, start + len(new.values))
-        offsets = with_room(self._tokens.offsets, count + len(new.offsets))
-        values[start : start + len(new.values)] = new.values
-        offsets[count : count + len(new.offsets)] = start + new.offsets
-        self._tokens = Ragged(values, offsets)
+            if len(self._memory.words) > _MAX_REMEMBERED_WORDS:
+                self._memory = _Memory()
+            memory = self._memory
+            ids = memory.words.find(words)
+        if len(new := np.flatnonzero(ids < 0)):
+            tokens = self._analyze(_cut(data, spans[new]))  # outside the lock, as in a large vocabulary it is the work
+            with self._lock:
+                ids[new] = memory.add(words[new], tokens)
+        return memory.tokens.take(ids)
 
     def _analyze(self, words: pa.Array) -> Ragged:
         words = pc.ascii_lower(words)
@@ -99,6 +86,25 @@ class Tokenizer:
             rows = [[str(token) for token in split(row)] if row else [] for row in text.to_pylist()]
         texts = pa.array(chain.from_iterable(rows), pa.large_string())
         return Ragged(_hashes(texts, stem=False), offsets_of([len(row) for row in rows]))
+
+
+class _Memory:
+    """The tokens of the words seen so far, by word number. What was written never changes, so any thread may read."""
+
+    def __init__(self) -> None:
+        self.words, self.tokens = Index(), Ragged(np.zeros(0, np.uint64), np.zeros(1, np.int64))
+
+    def add(self, words: np.ndarray, tokens: Ragged) -> np.ndarray:
+        """Number these distinct words. Another thread may have brought some of them in the meantime."""
+        count, ids = len(self.words), self.words.add(words)
+        new = tokens if np.all(ids >= count) else tokens.take(np.flatnonzero(ids >= count))
+        start = self.tokens.offsets[count]
+        values = with_room(self.tokens.values, start + len(new.values))
+        offsets = with_room(self.tokens.offsets, count + len(new.offsets))
+        values[start : start + len(new.values)] = new.values
+        offsets[count : count + len(new.offsets)] = start + new.offsets
+        self.tokens = Ragged(values, offsets)
+        return ids
 
 
 def _restore(stem: bool, language: str | None, custom: Any, _version: int) -> Tokenizer:
