@@ -58,7 +58,6 @@ def cases(count):
     numbers = on_disk(datasets.Dataset(pa.table({"features": vectors(2), "labels": labels})), scratch)
     texts = rows[:]
     written = {"predictions": [text[:80] for text in texts["abstract"]], "references": texts["title"]}
-    written["sources"] = texts["abstract"]
 
     def in_map(dataset):
         return "rouge-score-rs in `map`", lambda: dataset.map(peers.recall(use_stemmer=True), batched=True)
@@ -86,9 +85,9 @@ def cases(count):
             lambda: embedded.with_format("numpy").map(peers.covariance, batched=True, batch_size=128),
         ),
         "`TitleQuality`": (
-            lambda: hfs.TitleQuality().compute(**written),
+            lambda: hfs.TitleQuality().compute(**written, sources=texts["abstract"]),
             "rouge-score-rs",
-            lambda: peers.title_quality(**written),
+            lambda: peers.title_quality(**written, sources=texts["abstract"]),
         ),
         "`at_least` in `filter`": (
             lambda: scored.filter(hfs.at_least("rouge_recall", 0.8), batched=True),

@@ -108,11 +108,11 @@ def at_two_sizes(cases, small, large, only=None):
     few, many, results = cases(small), cases(large), {}
 
     def cells(on_few, on_many):
-        if id(on_many) not in results:  # one peer may stand beside several calls
+        if id(on_many) not in results:  # one action may stand in several lines
             measure(on_few)  # for imports and compiling
             results[id(on_many)] = measure(on_few)[0], *measure(on_many)
-        first, second, memory = results[id(on_many)]
-        return [f"{first:.2g}" if first < 10 else f"{first:.0f}", f"{second:.1f}", f"{memory:.0f}"], second
+        *times, memory = results[id(on_many)]
+        return [*(f"{one:.2g}" if one < 1 else f"{one:.1f}" for one in times), f"{memory:.0f}"], times[1]
 
     for name, (ours, *peer) in few.items():
         if only and not any(word in name for word in only):
@@ -120,7 +120,7 @@ def at_two_sizes(cases, small, large, only=None):
         line, elapsed = cells(ours, many[name][0])
         if peer:
             theirs, their_time = cells(peer[1], many[name][2])
-            line += [peer[0], *theirs, f"{their_time / elapsed:.1f}"]
+            line += [peer[0], *theirs, f"{their_time / elapsed:.2f}"]
         show(name, *line)
 
 

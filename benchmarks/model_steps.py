@@ -1,34 +1,34 @@
-"""Generation and entailment beside their peers, and two processes against one: model_steps.py [PART ...]"""
+"""The calls that run a model, on N rows and on 10 N, and two processes against one: model_steps.py [PART ...]"""
 
 import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import datasets
 import torch
 import transformers
-from common import RESULTS, corpus, seconds, show
+from common import RESULTS, at_two_sizes, corpus, seconds, show
 
 import hf_selection as hfs
-from hf_selection.core import models, processes
-from hf_selection.generation.finetune import Finetuning
+from hf_selection.core import defaults, models, processes
+from hf_selection.generation.finetune import finetuning_for
 
 TUNED = RESULTS / "bart-titles"
 SEARCH = {"num_beams": 5, "max_new_tokens": 32}
+LOOP_BATCH, PIPELINE_BATCH = (8, 1) if models.default_device().type == "cpu" else (128, 64)  # a CPU's are its fastest
 
 
-def tuned():
+def tuned(dtype=torch.float32):
     """BART-base after a short fine-tuning, which is enough for it to write titles of the usual length."""
     if not TUNED.exists():
+        rows = corpus("arxiv").take(320)
+        finetuning = finetuning_for(rows, "abstract", "title", "facebook/bart-base", {"epochs": 1, "max_length": 128})
         with tempfile.TemporaryDirectory() as scratch:
-            run = Finetuning("facebook/bart-base", epochs=1, max_length=128).run(
-                corpus("arxiv").take(320), None, Path(scratch), resume=False
-            )
-            run.save_model(TUNED)
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(TUNED).to(models.default_device()).eval()
-    return model, transformers.AutoTokenizer.from_pretrained(TUNED)
+            finetuning.run(rows, None, Path(scratch), resume=False).save_model(TUNED)
+    return transformers.AutoModelForSeq2SeqLM.from_pretrained(TUNED, dtype=dtype).to(models.default_device())
 
 
 def untitled(count):
@@ -39,73 +39,79 @@ def augmented(rows, model, tokenizer, **options):
     return hfs.augment_with_generated(rows, model, tokenizer, on_unsupported="replace", **SEARCH, **options)["title"][:]
 
 
-def report(count, actions):
-    """Time each action once, and count its results that equal the first one's."""
-    first = None
-    for name, action in actions.items():
-        results = []
-        elapsed = seconds(lambda action=action, results=results: results.extend(action()))
-        first = first or results
-        show(name, f"{count / elapsed:.2f}", f"{sum(one == other for one, other in zip(results, first))} of {count}")
-
-
-def generation(count=64):
+def generation():
     import ctranslate2
 
-    (model, tokenizer), rows = tuned(), untitled(count)
-    half = transformers.AutoModelForSeq2SeqLM.from_pretrained(TUNED, dtype=torch.bfloat16).to(model.device)
+    full, half, tokenizer = tuned(), tuned(torch.bfloat16), transformers.AutoTokenizer.from_pretrained(TUNED)
+    converted = ctranslate2.converters.TransformersConverter(str(TUNED)).convert(str(RESULTS / "bart-ct2"), force=True)
+    threads = torch.get_num_threads()
+    translator = ctranslate2.Translator(converted, "auto", compute_type="float32", intra_threads=threads)
 
-    def by_hand(model, size):
-        for batch in rows.iter(size):
+    def loop(rows, model):
+        for batch in rows.iter(LOOP_BATCH):
             inputs = tokenizer(batch["abstract"], truncation=True, max_length=256, padding=True, return_tensors="pt")
-            outputs = model.generate(**inputs.to(model.device), **SEARCH)
-            yield from map(str.strip, tokenizer.batch_decode(outputs, skip_special_tokens=True))
+            tokenizer.batch_decode(model.generate(**inputs.to(model.device), **SEARCH), skip_special_tokens=True)
 
-    def translated():
+    def translated(rows):
         ids = tokenizer(rows["abstract"][:], truncation=True, max_length=256).input_ids
         options = {"beam_size": 5, "max_decoding_length": 32, "no_repeat_ngram_size": 3, "max_batch_size": 16}
         for result in translator.translate_batch(list(map(tokenizer.convert_ids_to_tokens, ids)), **options):
-            yield tokenizer.decode(
-                tokenizer.convert_tokens_to_ids(result.hypotheses[0]), skip_special_tokens=True
-            ).strip()
+            tokenizer.convert_tokens_to_string(result.hypotheses[0])
 
-    converted = ctranslate2.converters.TransformersConverter(str(TUNED)).convert(str(RESULTS / "bart-ct2"), force=True)
-    translator = ctranslate2.Translator(
-        converted, "auto", compute_type="float32", intra_threads=torch.get_num_threads()
-    )
-    augmented(rows.take(2), model, tokenizer)
-    show("generation", "rows/s", "titles as in the first line")
-    actions = {f"`generate` loop, fp32, batch {size}": lambda size=size: by_hand(model, size) for size in (4, 8)}
-    actions |= {f"`generate` loop, bf16, batch {size}": lambda size=size: by_hand(half, size) for size in (4, 8)}
-    actions["CTranslate2, fp32"] = translated
-    actions["ours, fp32, `candidates=1`"] = lambda: augmented(rows, model, tokenizer, dtype="float32", candidates=1)
-    actions["ours, bf16, `candidates=1`"] = lambda: augmented(rows, model, tokenizer, dtype="bfloat16", candidates=1)
-    actions["ours, as it comes"] = lambda: augmented(rows, model, tokenizer)
-    report(count, actions)
+    def cases(count):
+        rows = untitled(count)
+        ours, in_fp32 = (partial(augmented, rows, full, tokenizer, dtype=dtype) for dtype in ("auto", "float32"))
+        by_hand = "a `generate` loop, fp32", partial(loop, rows, full)
+        return {
+            "`augment_with_generated`": (ours, *by_hand),
+            "the same, in bf16 as it comes": (ours, "the loop, bf16", partial(loop, rows, half)),
+            "the same, in fp32": (in_fp32, *by_hand),
+            "the same, in fp32 again": (in_fp32, "CTranslate2, fp32", partial(translated, rows)),
+        }
+
+    at_two_sizes(cases, 12, 120)
 
 
-def entailment(count=24):
-    rows, scorer = corpus("arxiv", "test").take(count), hfs.Entailment()
-    pipeline = transformers.pipeline("text-classification", scorer.model.name)
-    pairs = [{"text": row["abstract"], "text_pair": row["title"]} for row in rows]
-    exact = hfs.Entailment(dtype="float32")
-    hfs.score(rows.take(1), scorer), hfs.score(rows.take(1), exact), pipeline(pairs[:1])
+def entailment():
+    pipeline = transformers.pipeline("text-classification", defaults.ENTAILMENT_MODEL)
+    scorers = {"`Entailment`": hfs.Entailment(), "the same, in fp32": hfs.Entailment(dtype="float32")}
 
-    def piped(size):
-        return [result["label"] == "ENTAILMENT" for result in pipeline(pairs, batch_size=size, truncation="only_first")]
+    def cases(count):
+        rows = corpus("arxiv", "test").take(count)
+        pairs = [{"text": row["abstract"], "text_pair": row["title"]} for row in rows]
+        piped = "the pipeline, fp32", partial(pipeline, pairs, batch_size=PIPELINE_BATCH, truncation="only_first")
+        return {name: (partial(hfs.score, rows, scorer), *piped) for name, scorer in scorers.items()}
 
-    show("entailment", "rows/s", "verdicts as in the first line")
-    actions = {f"pipeline, fp32, batch {size}": lambda size=size: piped(size) for size in (1, 4)}
-    actions["ours, fp32"] = lambda: hfs.score(rows, exact)["entailed"]
-    report(count, actions | {"ours, as it comes": lambda: hfs.score(rows, scorer)["entailed"]})
+    at_two_sizes(cases, 4, 40)
 
 
-def share(count=192):
-    (model, tokenizer), rows = tuned(), untitled(count)
+def covariance():
+    by_table, by_encoder = hfs.Covariance("abstract"), hfs.Covariance("abstract", encoder=True)
+    pipeline = transformers.pipeline("feature-extraction", defaults.MULTILINGUAL_ENCODER)
+
+    def tokenized(rows):
+        for batch in rows.iter(1024):
+            by_table.model.tokenizer.backend_tokenizer.encode_batch_fast(batch["abstract"])
+
+    def with_table(count):
+        rows = corpus("arxiv").take(count)
+        return {"`Covariance`": (partial(hfs.score, rows, by_table), "tokenizing alone", partial(tokenized, rows))}
+
+    def with_encoder(count):
+        rows = corpus("arxiv").take(count)
+        piped = partial(pipeline, rows["abstract"][:], truncation=True, return_tensors=True)
+        return {"`Covariance`, `encoder=True`": (partial(hfs.score, rows, by_encoder), "the pipeline", piped)}
+
+    at_two_sizes(with_table, 1600, 16_000)
+    at_two_sizes(with_encoder, 25, 250)
+
+
+def share():
+    model, tokenizer, rows = tuned(), transformers.AutoTokenizer.from_pretrained(TUNED), untitled(400)
     augmented(rows.take(64), model, tokenizer, max_length=16)  # every process has then loaded all that it needs
     elapsed = seconds(lambda: augmented(rows, model, tokenizer))
     if processes.is_main():
-        show(processes.rank_and_count()[1], f"{count / elapsed:.2f}")
+        show(processes.rank_and_count()[1], f"{len(rows) / elapsed:.2f}")
 
 
 def scaling():
@@ -115,6 +121,7 @@ def scaling():
         subprocess.run([sys.executable, *launcher, __file__, "share"], env=one_core, check=True)
 
 
+PARTS = {part.__name__: part for part in (generation, entailment, covariance, scaling)}
 datasets.disable_caching()
-for part in sys.argv[1:] or ["generation", "entailment", "scaling"]:
-    {"tune": tuned, "generation": generation, "entailment": entailment, "scaling": scaling, "share": share}[part]()
+for name in sys.argv[1:] or PARTS:
+    (PARTS | {"share": share})[name]()

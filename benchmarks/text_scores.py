@@ -1,4 +1,4 @@
-"""`RougeRecall`, `Tfidf` and `Covariance` beside their peers, on datasets on disk, with all cores for everyone."""
+"""`RougeRecall` beside its peers on each corpus and on awkward inputs, all on disk, with all cores for everyone."""
 
 import subprocess
 import sys
@@ -7,11 +7,10 @@ import tempfile
 import datasets
 import fast_rouge
 import numpy as np
-from common import corpus, on_disk, seconds, show, side_by_side
-from rouge_score import rouge_scorer
-from rouge_score_rs import rouge_scorer as rs_scorer
+import peers
+from common import corpus, measure, on_disk, show, side_by_side
+from rouge_score.rouge_scorer import RougeScorer
 from rouge_score_rs.tokenizers import UnicodeTokenizer
-from sklearn.feature_extraction.text import TfidfVectorizer
 
 import hf_selection as hfs
 
@@ -22,89 +21,63 @@ start = time.perf_counter()
 hfs.score(rows, hfs.RougeRecall())
 print(round(time.perf_counter() - start, 2))
 """
+STEMMED, PLAIN = {"rouge-score-rs": peers.recall(use_stemmer=True)}, {"rouge-score-rs": peers.recall()}
+UNICODE = {"rouge-score-rs, Unicode": peers.recall(tokenizer=UnicodeTokenizer())}
 
 
-def mapped(rows, function):
-    return lambda: rows.map(lambda batch: {"recall": function(batch["title"], batch["abstract"])}, batched=True)
+def rouge_rust(batch):
+    return {"recall": fast_rouge.score_batch_flat(batch["title"], batch["abstract"]).rouge1_recall}
 
 
-def with_rs(rows, **options):
-    scorer = rs_scorer.RougeScorer(["rouge1"], **options)
-    return mapped(rows, lambda *pair: [scores["rouge1"].recall for scores in scorer.score_batch(*pair)])
+def rouge_score(batch):
+    scores = map(RougeScorer(["rouge1"], use_stemmer=True).score, batch["title"], batch["abstract"])
+    return {"recall": [score["rouge1"].recall for score in scores]}
 
 
-def compare(title, rows, ours, peers, rounds=5):
-    """Each call of ours gets a new scorer, so that no word is remembered from the round before."""
-    times = side_by_side({"ours": ours, **peers}, rounds)
-    for name in peers:
-        speeds = (f"{len(rows) / times[one]:,.0f}" for one in ("ours", name))
-        show(title, f"{len(rows):,}", name, *speeds, f"{times[name] / times['ours']:.2f}")
-    return len(rows) / times["ours"]
+def nothing(batch):
+    return {"recall": np.ones(len(batch.pa_table))}
 
 
-def rouge(title, rows):
-    def ours(**options):
-        return lambda: hfs.score(rows, hfs.RougeRecall(**options))
+def compare(title, rows, others, *, rounds=5, num_proc=None, **options):
+    """`score` against each of the other functions inside `map`. A new scorer each time remembers no word."""
 
-    if not title.startswith("arxiv"):
-        return compare(title, rows, ours(), {"rouge-score-rs, Unicode": with_rs(rows, tokenizer=UnicodeTokenizer())})
-    peers = {
-        "rouge-score-rs": with_rs(rows, use_stemmer=True),
-        "ours through `map`": lambda: rows.map(hfs.RougeRecall(), batched=True),
-        "`map` that computes nothing": lambda: rows.map(
-            lambda batch: {"n": np.ones(len(batch.pa_table))}, batched=True
-        ),
-    }
-    speed = compare(f"{title}, stemmed", rows, ours(), peers, 3)
-    peers = {
-        "rouge-score-rs": with_rs(rows),
-        "rouge-rust": mapped(rows, lambda *pair: fast_rouge.score_batch_flat(*pair).rouge1_recall),
-    }
-    compare(f"{title}, unstemmed", rows, ours(stem=False), peers, 3)
-    return speed
+    def ours():
+        hfs.score(rows, hfs.RougeRecall(**options))
+
+    def mapped(function):
+        return lambda: rows.map(function or hfs.RougeRecall(), batched=True, num_proc=num_proc)
+
+    memory = measure(ours)[1]
+    times = side_by_side({"ours": ours} | {name: mapped(function) for name, function in others.items()}, rounds)
+    for name in others:
+        speed_up = f"{times[name] / times['ours']:.1f}"
+        show(title, f"{len(rows):,}", f"{times['ours']:.3f}", f"{memory:.0f}", name, f"{times[name]:.3f}", speed_up)
 
 
 def main(folder):
-    show("input", "rows", "peer", "ours, rows/s", "peer, rows/s", "speed-up")
     sets = {"arxiv": corpus("arxiv"), "ru_sci": corpus("ru_sci", "all"), "csl": corpus("csl", "test")}
+    arxiv, russian, chinese = (on_disk(rows.select_columns(["abstract", "title"]), folder) for rows in sets.values())
     datasets.disable_caching()
-    hfs.score(sets["ru_sci"], hfs.RougeRecall(), hfs.Tfidf("title"))
-    arxiv = on_disk(sets["arxiv"], folder)
-    for name, rows in sets.items():
-        rouge(name, on_disk(rows, folder))
-        speed = rouge(f"{name}, repeated", on_disk(rows, folder, 160_000 if name == "arxiv" else 50_000))
-        if name == "arxiv":
-            few, scorer = arxiv.take(2000), rouge_scorer.RougeScorer(["rouge1"], use_stemmer=True)
-            theirs = 2000 / seconds(
-                lambda few=few, scorer=scorer: few.map(
-                    lambda row: {"r": scorer.score(row["title"], row["abstract"])["rouge1"].recall}, num_proc=2
-                )
-            )
-            show(
-                "arxiv, repeated, stemmed",
-                "2,000 for the peer",
-                "rouge-score",
-                f"{speed:,.0f}",
-                f"{theirs:,.0f}",
-                f"{speed / theirs:.0f}",
-            )
+    hfs.score(russian, hfs.RougeRecall())
+    show("input", "rows", "ours, s", "MB", "beside", "s", "speed-up")
+    compare("arxiv", arxiv, STEMMED | {"ours in `map`": None, "a `map` that computes nothing": nothing}, rounds=9)
+    compare("arxiv", arxiv, {"rouge-score, 2 processes": rouge_score}, rounds=1, num_proc=2)
+    compare("arxiv, unstemmed", arxiv, PLAIN | {"rouge-rust": rouge_rust}, stem=False)
+    compare("ru_sci", russian, UNICODE)
+    compare("ru_sci, unstemmed", russian, UNICODE, stem=False)
+    compare("csl", chinese, UNICODE)
 
-    peers = {"scikit-learn": lambda: TfidfVectorizer().fit_transform(arxiv["abstract"][:])}
-    compare("arxiv, `Tfidf`", arxiv, lambda: hfs.score(arxiv, hfs.Tfidf("abstract")), peers, 3)
-    covariance = hfs.Covariance("abstract")
-    hfs.score(arxiv.take(10), covariance)
-    tokenizer = covariance.model.tokenizer
-    peers = {
-        "the tokenizer alone": lambda: [len(tokenizer(batch["abstract"], verbose=False)) for batch in arxiv.iter(1024)],
-        "its Rust core alone": lambda: [
-            len(tokenizer.backend_tokenizer.encode_batch_fast(batch["abstract"])) for batch in arxiv.iter(1024)
-        ],
-    }
-    compare("arxiv, `Covariance`", arxiv, lambda: hfs.score(arxiv, covariance), peers, 3)
-    print(
-        "The first 100 rows in a new process, seconds:",
-        subprocess.check_output([sys.executable, "-c", COLD_START], text=True),
-    )
+    mixed = datasets.concatenate_datasets([russian, chinese, arxiv.take(1000)]).shuffle(seed=0).flatten_indices()
+    compare("three scripts mixed, repeated", on_disk(mixed, folder, 60_000), UNICODE, rounds=3)
+    abstracts = arxiv["abstract"][:]
+    books = {"abstract": [" ".join(abstracts[n : n + 750]) for n in range(100)], "title": arxiv["title"][:100]}
+    compare("documents of 1 MB", on_disk(datasets.Dataset.from_dict(books), folder), STEMMED, rounds=3)
+    letters = np.random.default_rng(0).integers(97, 123, (100_000, 1000), np.uint8)
+    letters[:, ::10] = ord(" ")
+    words = {"abstract": letters.view("S1000").ravel().astype(str).tolist(), "title": ["a title"] * len(letters)}
+    compare("10 million distinct words", on_disk(datasets.Dataset.from_dict(words), folder), STEMMED, rounds=3)
+    first = subprocess.check_output([sys.executable, "-c", COLD_START], text=True).strip()
+    print(f"The first 100 rows in a new process take {first} s.")
 
 
 with tempfile.TemporaryDirectory() as scratch:

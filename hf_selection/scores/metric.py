@@ -18,6 +18,9 @@ from hf_selection.scores.rouge import RougeRecall, f_measure
 from hf_selection.text.arrays import as_text, has_text
 
 _ROUGE_L = RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=lambda tokens: tokens))
+_ROWS_AT_ONCE = 20_000
+
+Texts = dict[str, list[Any]]
 
 
 class TitleQuality(evaluate.Metric):
@@ -62,12 +65,12 @@ class TitleQuality(evaluate.Metric):
     def compute(self, *, predictions: Any = None, references: Any = None, sources: Any = None) -> Any:
         """Score these texts together with any added before."""
         if predictions is not None and self.writer is None and self.num_process == 1:  # nothing to gather
-            return self._means(_table(predictions, references, sources))
+            return self._means(_texts(predictions, references, sources))
         return super().compute(predictions=predictions, references=references, sources=sources)
 
     def add_batch(self, *, predictions: Any = None, references: Any = None, sources: Any = None) -> None:
         """Add texts for a later `compute`."""
-        texts = _table(predictions, references, sources).to_pydict()
+        texts = _table(_texts(predictions, references, sources)).to_pydict()
         # evaluate takes no missing input, so a mark in front tells an empty source from none.
         marked = ["+" + text for text in texts["sources"]] if "sources" in texts else [""] * len(texts["predictions"])
         super().add_batch(**texts | {"sources": marked})
@@ -117,19 +120,21 @@ class TitleQuality(evaluate.Metric):
     def _compute(self, predictions: list[str], references: list[str], sources: list[str]) -> dict[str, float]:
         if any(sources) and not all(sources):
             raise ValueError("Only some predictions came with a source. Pass `sources` every time, or never.")
-        return self._means(_table(predictions, references, [text[1:] for text in sources] if any(sources) else None))
+        return self._means(_texts(predictions, references, [text[1:] for text in sources] if any(sources) else None))
 
-    def _means(self, texts: pa.Table) -> dict[str, float]:
-        if not len(texts):
+    def _means(self, texts: Texts) -> dict[str, float]:
+        count = len(texts["predictions"])
+        if not count:
             raise ValueError("There are no predictions to score.")
-        scores = run_on_text(self._scores, Rows(texts))
+        parts = (_table(texts, slice(start, start + _ROWS_AT_ONCE)) for start in range(0, count, _ROWS_AT_ONCE))
+        scores = pa.concat_tables(run_on_text(self._scores, Rows(part)) for part in parts)
         result = {name: float(scores[name].to_numpy().mean()) for name in scores.column_names}
         if self._bertscore:
             # bert-score fails on an empty text; such a pair counts as 0.
-            pairs = zip(texts["predictions"].to_pylist(), texts["references"].to_pylist())
+            pairs = zip(*_table(texts).select(["predictions", "references"]).to_pydict().values())
             filled = [pair for pair in pairs if all(map(str.strip, pair))]
             total = float(self._bertscore.score(*map(list, zip(*filled)))[2].sum()) if filled else 0.0
-            result["bertscore"] = total / len(texts)
+            result["bertscore"] = total / count
         return result
 
     def _scores(self, texts: pa.Table) -> pa.Table:
@@ -146,14 +151,18 @@ class TitleQuality(evaluate.Metric):
         return pa.table(scores)
 
 
-def _table(predictions: Any, references: Any, sources: Any) -> pa.Table:
+def _texts(predictions: Any, references: Any, sources: Any) -> Texts:
     if predictions is None or references is None:
         raise ValueError("Pass both `predictions` and `references`.")
     given = {"predictions": predictions, "references": references, "sources": sources}
-    texts = {name: as_text(pa.array(list(values))) for name, values in given.items() if values is not None}
+    texts = {name: list(values) for name, values in given.items() if values is not None}
     if len({len(values) for values in texts.values()}) > 1:
         raise ValueError("Unequal counts: " + ", ".join(f"{len(values)} {name}" for name, values in texts.items()))
-    return pa.table(texts)
+    return texts
+
+
+def _table(texts: Texts, rows: slice = slice(None)) -> pa.Table:
+    return pa.table({name: as_text(pa.array(values[rows])) for name, values in texts.items()})
 
 
 def _longest_common(one: list[int], other: list[int]) -> int:
