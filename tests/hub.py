@@ -6,6 +6,8 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from posixpath import dirname
+from urllib.parse import parse_qs, unquote
 
 TOKEN = "hf_the_right_token"
 
@@ -31,11 +33,8 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(b"" if self.command == "HEAD" else content)
 
     def route(self):
-        hub, path, body = (
-            self.server,
-            self.path.split("?")[0],
-            self.rfile.read(int(self.headers.get("Content-Length", 0))),
-        )
+        hub, path = self.server, unquote(self.path.split("?")[0])
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.command == "PUT":
             hub.blobs[path[1:]] = body
             return self.answer({}, 400 if hub.broken else 200)
@@ -51,48 +50,38 @@ class Handler(BaseHTTPRequestHandler):
         repo, rest = re.fullmatch(r"(?:/api)?/datasets/([\w-]+/[\w-]+)(.*)", path).groups()
         if repo not in hub.files:
             return self.answer({"error": "No such repository"}, 404, X_Error_Code="RepoNotFound")
-        files = hub.files[repo]
+        return self.in_repository(hub, repo, rest, body)
+
+    def in_repository(self, hub, repo, rest, body):
+        files, name = hub.files[repo], "/".join(rest.split("/")[3:])
         if rest.startswith("/resolve/"):
-            if (content := files.get(rest.split("/", 3)[3])) is None:
+            if (content := files.get(name)) is None:
                 return self.answer({"error": "No such file"}, 404, X_Error_Code="EntryNotFound")
             return self.answer(content, ETag=hashlib.sha1(content).hexdigest(), X_Repo_Commit=hub.sha(repo))
+        if rest.startswith(("/tree/", "/paths-info/")):
+            wanted = parse_qs(body.decode()).get("paths")
+            entries = [{"type": "file", "path": path, "size": len(files[path]), "oid": ""} for path in files]
+            entries += [{"type": "directory", "path": path, "oid": ""} for path in set(map(dirname, files)) - {""}]
+            return self.answer([e for e in entries if (e["path"] in wanted if wanted else dirname(e["path"]) == name)])
         if rest.startswith("/preupload/"):
-            modes = [
-                (file["path"], "lfs" if file["path"].endswith("parquet") else "regular")
-                for file in json.loads(body)["files"]
-            ]
-            return self.answer(
-                {"files": [{"path": name, "uploadMode": mode, "shouldIgnore": False} for name, mode in modes]}
-            )
+            paths = [file["path"] for file in json.loads(body)["files"]]
+            modes = [{"path": path, "uploadMode": "lfs" if path.endswith("parquet") else "regular"} for path in paths]
+            return self.answer({"files": [mode | {"shouldIgnore": False} for mode in modes]})
         if rest.endswith("/objects/batch"):
-            return self.answer(
-                {
-                    "objects": [
-                        one | {"actions": {"upload": {"href": f"{hub.url}/{one['oid']}"}}}
-                        for one in json.loads(body)["objects"]
-                    ]
-                }
-            )
+            objects = json.loads(body)["objects"]
+            places = [one | {"actions": {"upload": {"href": f"{hub.url}/{one['oid']}"}}} for one in objects]
+            return self.answer({"objects": places})
         if rest.startswith("/commit/"):
             for line in map(json.loads, body.splitlines()[1:]):
                 change = line["value"]
                 if line["key"] == "deletedFile":
                     del files[change["path"]]
                 else:
-                    files[change["path"]] = (
-                        hub.blobs[change["oid"]] if "oid" in change else base64.b64decode(change["content"])
-                    )
-            return self.answer(
-                {"commitUrl": f"{hub.url}/datasets/{repo}/commit/{hub.sha(repo)}", "commitOid": hub.sha(repo)}
-            )
-        return self.answer(
-            {
-                "id": repo,
-                "sha": hub.sha(repo),
-                "private": hub.private[repo],
-                "siblings": [{"rfilename": name} for name in files],
-            }
-        )
+                    files[change["path"]] = hub.blobs.get(change.get("oid")) or base64.b64decode(change["content"])
+            sha = hub.sha(repo)
+            return self.answer({"commitUrl": f"{hub.url}/datasets/{repo}/commit/{sha}", "commitOid": sha})
+        siblings = [{"rfilename": path} for path in files]
+        return self.answer({"id": repo, "sha": hub.sha(repo), "private": hub.private[repo], "siblings": siblings})
 
     do_GET = do_HEAD = do_POST = do_PUT = route
 

@@ -2,6 +2,7 @@ import functools
 import re
 import socket
 
+import datasets
 import pytest
 import tiny
 from datasets import DatasetDict, load_dataset
@@ -157,3 +158,14 @@ def test_the_command_uploads_removed_rows_and_the_report_only_on_request(hub, tm
     command("push", tmp_path / "out", "me/rows", "--include", "removed", "report")
     assert len(download(hub, tmp_path / "second", "removed")["train"]) == 8
     assert str(tmp_path).encode() not in b"".join(hub.files["me/rows"].values())
+
+
+def test_a_command_reads_a_hub_dataset_and_its_licence(hub, command, tmp_path, monkeypatch):
+    settings = {"HF_ENDPOINT": hub.url, "USE_PARQUET_EXPORT": False, "HF_UPDATE_DOWNLOAD_COUNTS": False}
+    for name, value in settings.items():
+        monkeypatch.setattr(datasets.config, name, value)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", tmp_path / "downloads")
+    hfs.push_to_hub(tiny.pairs(12), "me/rows", license="cc-by-4.0")
+    command("curate", "me/rows", "--out", tmp_path / "out")
+    assert len(load_dataset(str(tmp_path / "out"), split="train")) == 8
+    assert "Source: me/rows. Its licence: cc-by-4.0." in (tmp_path / "out/README.md").read_text()
