@@ -46,7 +46,7 @@ def load(
     if not path.exists():
         if format_of(path) in _FORMATS or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
             raise ValueError(f"{source} does not exist. Give a file, a folder, or a Hub id such as owner/name.")
-        data, license = datasets.load_dataset(source, config), _license(source)
+        data, license = datasets.load_dataset(source, config, trust_remote_code=False), _license(source)
     elif (path / "dataset_dict.json").exists() or (path / "state.json").exists():
         data = datasets.load_from_disk(str(path.resolve()))
     elif (path / manifest.FILE).exists():
