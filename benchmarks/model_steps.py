@@ -64,9 +64,9 @@ def generation():
         by_hand = "a `generate` loop, fp32", partial(loop, rows, full)
         return {
             "`augment_with_generated`": (ours, *by_hand),
-            "the same, in bf16 as it comes": (ours, "the loop, bf16", partial(loop, rows, half)),
+            "the same": (ours, "the loop, bf16", partial(loop, rows, half)),
             "the same, in fp32": (in_fp32, *by_hand),
-            "the same, in fp32 again": (in_fp32, "CTranslate2, fp32", partial(translated, rows)),
+            "the same in fp32": (in_fp32, "CTranslate2, fp32", partial(translated, rows)),
         }
 
     at_two_sizes(cases, 12, 120)
