@@ -18,7 +18,7 @@ import transformers
 from common import at_two_sizes, corpus, on_disk, stand_in_hub
 
 import hf_selection as hfs
-from hf_selection.core.columns import with_columns
+from hf_selection.data.columns import with_columns
 
 
 class Linear(torch.nn.Linear):

@@ -11,10 +11,10 @@ import datasets
 import torch
 import transformers
 from common import RESULTS, at_two_sizes, corpus, seconds, show
+from hf_selection.core import defaults, models, processes
 
 import hf_selection as hfs
-from hf_selection.core import defaults, models, processes
-from hf_selection.generation.finetune import finetuning_for
+from hf_selection.models.finetuning import finetuning_for
 
 TUNED = RESULTS / "bart-titles"
 SEARCH = {"num_beams": 5, "max_new_tokens": 32}

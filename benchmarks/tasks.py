@@ -8,8 +8,8 @@ import numpy as np
 from common import RESULTS, corpus, kept
 
 import hf_selection as hfs
-from hf_selection.core.checkpoint import Checkpoint
-from hf_selection.training.classifier import Classification
+from hf_selection.models.checkpoint import Checkpoint
+from hf_selection.models.classification import Classification
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
 SETTINGS = {  # chosen on validation rows, training on all rows

@@ -14,7 +14,7 @@ from common import RESULTS, corpus, kept, show
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import hf_selection as hfs
-from hf_selection.generation.finetune import finetuning_for
+from hf_selection.models.finetuning import finetuning_for
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--corpus", default="scitldr")

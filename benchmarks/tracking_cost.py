@@ -109,8 +109,8 @@ def step_times(name, trackers):
 
 def time_inside():
     """Makes our code add up the time that it takes. The collator's own time is taken off again."""
+    from hf_selection.tracking.observer import Observer
     from hf_selection.training import batches
-    from hf_selection.training.observer import Observer
 
     spent = []
 

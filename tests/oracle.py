@@ -57,6 +57,12 @@ def judge_class(outputs, batch, row):
     return judge_targets(outputs.logits[row][None], batch["labels"][row][None])
 
 
+def judge_next_tokens(outputs, batch, row):
+    logits, labels = outputs.logits[row, :-1], batch["labels"][row]
+    count = min(len(logits), len(labels))  # after a tuned prompt, the first token is predicted too
+    return judge_targets(logits[-count:], labels[-count:], 0.5)
+
+
 class OracleTrainer(transformers.Trainer):
     judge = staticmethod(judge_class)
 

@@ -55,8 +55,8 @@ def test_paper_glazkova(example, models, tmp_path):
     others = "--nli-model", models["nli"], "--bertscore-model", models["bert"], "--bertscore-layer", 1
     names, _ = example("paper_glazkova.py", "data", "--small", "--model", model, "--thresholds", 0.8, *others)
     runs = names["result"].runs
-    assert [runs[name][0]["rows"] for name in ("filtered, 0.8", "regenerated, 0.8", "regenerated, NLI")] == [16, 24, 24]
-    assert {"test_rouge1", "test_rouge2", "test_rougeL", "test_bertscore"} <= set(runs["filtered, NLI"][0]["metrics"])
+    assert [runs[name][0].rows for name in ("filtered, 0.8", "regenerated, 0.8", "regenerated, NLI")] == [16, 24, 24]
+    assert {"test_rouge1", "test_rouge2", "test_rougeL", "test_bertscore"} <= set(runs["filtered, NLI"][0].metrics)
 
 
 def test_paper_liu(example, models, tmp_path):
@@ -66,5 +66,5 @@ def test_paper_liu(example, models, tmp_path):
         rows.to_json(tmp_path / f"data/{split}.jsonl")
     names, printed = example("paper_liu.py", "data", "--small", "--fractions", 0.5, "--embeddings", models["bert"])
     runs = names["result"].runs
-    assert [runs[name][0]["rows"] for name in ("TF-IDF, 0.5", "covariance, highest 0.5", "all rows")] == [150, 150, 300]
-    assert 0 < runs["forgetting"][0]["rows"] < 300 and "recall" in printed
+    assert [runs[name][0].rows for name in ("TF-IDF, 0.5", "covariance, highest 0.5", "all rows")] == [150, 150, 300]
+    assert 0 < runs["forgetting"][0].rows < 300 and "recall" in printed

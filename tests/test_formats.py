@@ -8,7 +8,7 @@ import oracle
 import pytest
 
 import hf_selection as hfs
-from hf_selection.core import recipe
+from hf_selection.data import recipe
 from hf_selection.publishing.folder import load_folder, read_manifest
 
 FORMATS = Path(__file__).parent / "formats"
@@ -24,7 +24,7 @@ def test_tracking_state_1():
 def test_recipe_1_and_a_newer_one():
     rows = oracle.rows()
     rows.info.description = EXPECTED["description"]
-    assert recipe.maker_of(rows, "margin")["settings"]["steps"] == 30
+    assert recipe.maker_of(rows, "margin").settings.steps == 30
     rows.info.description = EXPECTED["description"].replace("recipe 1", "recipe 99")
     with pytest.raises(ValueError, match="Upgrade hf_selection"):
         recipe.steps_of(rows)
@@ -33,6 +33,6 @@ def test_recipe_1_and_a_newer_one():
 def test_output_folder_1(tmp_path, command):
     folder = shutil.copytree(FORMATS / "folder-1", tmp_path / "folder")
     assert read_manifest(folder).removed == {"rouge_recall under 0.8": 1, "no abstract": 1}
-    assert [step["call"] for step in recipe.steps_of(load_folder(folder)["train"])] == ["RougeRecall", "select"]
+    assert [step.call for step in recipe.steps_of(load_folder(folder)["train"])] == ["RougeRecall", "select"]
     command("curate", FORMATS.parent / "inputs/clean.csv", "--out", folder, "--threshold", 0)
     assert len(load_folder(folder)["train"]) == 5

@@ -20,8 +20,18 @@ _T5 = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 2, "num_heads": 2, "d
 _SHAPES = {
     **dict.fromkeys(["bert", "llama"], _LAYERS | {"max_position_embeddings": 128, "initializer_range": 0.3}),
     **dict.fromkeys(["t5", "mt5", "umt5"], _T5 | {"initializer_factor": 2.0}),
+    "xglm": {"d_model": 16, "num_layers": 1, "attention_heads": 2, "ffn_dim": 16, "max_position_embeddings": 128},
+    "nllb-moe": _SEQ2SEQ | {"num_experts": 2},
     "gpt2": {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 128, "initializer_range": 0.3},
 }
+
+
+split = str.split
+
+
+def words(text):
+    """A tokenizer that pickles as its name, and that a test can edit by replacing `split`."""
+    return split(text)
 
 
 def tokenizer():
@@ -45,6 +55,13 @@ def model(task="SequenceClassification", kind="bert", seed=0, **settings):
     torch.manual_seed(seed)
     config = transformers.AutoConfig.for_model(kind, **IDS | _SHAPES.get(kind, _SEQ2SEQ) | settings)
     return getattr(transformers, f"AutoModelFor{task}").from_config(config)
+
+
+def wide(task, kind):
+    """Wide enough for the half-precision path, with weights small enough not to overflow there."""
+    widths = {name: 128 for name in ("hidden_size", "d_model", "n_embd") if name in _SHAPES.get(kind, _SEQ2SEQ)}
+    scales = {"init_std": 0.02, "initializer_range": 0.02, "initializer_factor": 1.0}
+    return model(task, kind, **widths | scales).eval()
 
 
 def saved(folder, *args, **settings):

@@ -2,9 +2,10 @@
 
 import io
 import os
+import re
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
-from importlib import import_module
 
 from hf_selection.cli.parser import build_parser
 
@@ -13,16 +14,36 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
     os.environ.setdefault("TQDM_DELAY", "2")  # the libraries would show a bar for every brief load and save
     try:
-        lines = import_module(f"hf_selection.cli.{options.command}").run(options)
+        from hf_selection.cli import commands
+        from hf_selection.runtime import processes
+
+        lines = commands.run(options)
     except (ValueError, OSError, ImportError) as error:
-        print(f"hf-selection: {error}", file=sys.stderr)
+        print(f"hf-selection: {_with_flags(str(error), options)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("hf-selection: interrupted. The same command goes on from the last finished step.", file=sys.stderr)
         return 130
-    if os.environ.get("RANK", "0") == "0":
+    if processes.is_main():
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        # Rows are quoted, and a control character in one must not reach the terminal.
-        print("\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines))
+        print("\n".join(map(_printable, lines)))
     return 0
+
+
+def _with_flags(message: str, options: Namespace) -> str:
+    """Messages name an argument as Python does, `encoding='utf-16'`. Here that is --encoding utf-16."""
+
+    def as_flag(argument: re.Match[str]) -> str:
+        name, value = argument.groups()
+        if not hasattr(options, name):
+            return argument[0]
+        words = re.findall(r"[^\s\[\]',]+", value)
+        return " ".join([f"--{name.replace('_', '-')}", *words])
+
+    return re.sub(r"`(\w+)=([^`]*)`", as_flag, message)
+
+
+def _printable(line: str) -> str:
+    """Rows are quoted, and a control character in one must not reach the terminal."""
+    return "".join(character if character.isprintable() else " " for character in line)

@@ -2,15 +2,16 @@
 
 import argparse
 import codecs
+import shlex
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar, get_args
 
 from hf_selection import __version__
-from hf_selection.core import defaults
+from hf_selection.data import defaults
 
-TRACKING_METHODS = ("soft", "clean", "most_forgotten", "forgotten")
-TRAINING_OPTIONS = ("epochs", "batch_size", "learning_rate", "max_length", "prompt")
+T = TypeVar("T")
 _DEFAULT = "(default: %(default)s)"
+_PATH_OPTIONS = ("model", "regenerate", "scorer_model")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -27,9 +28,26 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def training_options(values: dict[str, Any]) -> dict[str, Any]:
-    """Those that are set."""
-    return {name: values[name] for name in TRAINING_OPTIONS if values.get(name) is not None}
+def command_line(options: argparse.Namespace) -> str:
+    """The command with the options that differ from their defaults, and without local paths."""
+    from hf_selection.data.stored import public_name
+
+    data = public_name(options.data)
+    words = [options.command, f"./{data}" if data.startswith("-") else data, "--out", "selected"]
+    usual = vars(build_parser().parse_args(words))
+    for name, value in vars(options).items():
+        if name in ("data", "out") or value == usual[name]:
+            continue
+        for one in value if isinstance(value, list) else [value]:
+            words += _option_words(name, public_name(one) if name in _PATH_OPTIONS else one)
+    return shlex.join(["hf-selection", *words])
+
+
+def _option_words(name: str, value: object) -> list[str]:
+    flag = f"--{name.replace('_', '-')}"
+    if value is True:
+        return [flag]
+    return [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
 
 
 def _curate(parser: argparse.ArgumentParser) -> None:
@@ -38,29 +56,32 @@ def _curate(parser: argparse.ArgumentParser) -> None:
     add("--source", default="abstract", help=f"the column of long texts {_DEFAULT}")
     add("--target", default="title", help=f"the column that they should support {_DEFAULT}")
     add("--threshold", type=_threshold, help=f"the score to reach, 0 to 1, or auto (default: {defaults.THRESHOLD})")
-    add("--scorer", choices=["rouge", "rouge-idf", "entailment"], help="(default: rouge; for auto, rouge-idf)")
+    add("--scorer", choices=get_args(defaults.ScorerName), help="(default: rouge; for auto, rouge-idf)")
     add("--scorer-model", metavar="MODEL", help=f"for entailment (default: {defaults.ENTAILMENT_MODEL})")
     add("--language", help="a Snowball stemmer, such as german (default: one for each script)")
     add("--no-stem", action="store_true", help="compare words as they are")
     add = parser.add_argument_group("regeneration").add_argument
     add("--regenerate", metavar="MODEL", help="train this model on the kept rows, and let it rewrite the others")
-    add("--on-unsupported", choices=["drop", "keep", "replace"], default="drop", help=f"if that fails too {_DEFAULT}")
+    choices = get_args(defaults.OnUnsupported)
+    add("--on-unsupported", choices=choices, default="drop", help=f"if that fails too {_DEFAULT}")
     add("--candidates", type=_count, help=f"generations a row to choose from (default: {defaults.CANDIDATES})")
     add("--prompt", help="a template that holds {source} (default: by the kind of model)")
-    _training_arguments(add, defaults.FINETUNING)
+    _training_arguments(add, defaults.FINETUNING._asdict())
 
 
 def _prune(parser: argparse.ArgumentParser) -> None:
     _data_arguments(parser)
-    add, methods = parser.add_argument, [*TRACKING_METHODS, "covariance", "tfidf", "random"]
+    add = parser.add_argument
+    methods = [*get_args(defaults.TrackedMethod), *get_args(defaults.UntrackedMethod)]
     add("--text", nargs="+", action="extend", metavar="COLUMN", help="one column, or two for pairs (default: text)")
     add("--label", default="label", help=f"the column of classes {_DEFAULT}")
-    add("--fraction", type=_share, help=f"the share of rows to keep (default: {defaults.FRACTION})")
+    add("--missing-labels", nargs="+", action="extend", metavar="VALUE", help="what stands for no label, such as -1")
+    add("--fraction", type=_fraction, help=f"the share of rows to keep (default: {defaults.FRACTION})")
     add("--method", choices=methods, default="soft", help=f"the last three need no training {_DEFAULT}")
-    add("--keep", choices=["lowest", "highest"], help="for covariance and tfidf (default: lowest)")
+    add("--keep", choices=get_args(defaults.Direction), help="for covariance and tfidf (default: lowest)")
     add("--model", help="the model to track, or to embed with (default: an English or a multilingual MiniLM)")
     add = parser.add_argument_group("the tracked run").add_argument
-    _training_arguments(add, {"epochs": "3 to 10, more for fewer rows", **defaults.CLASSIFYING})
+    _training_arguments(add, defaults.CLASSIFYING._asdict() | {"epochs": "3 to 10, more for fewer rows"})
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:
@@ -70,11 +91,12 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     add("--seeds", type=_count, default=3, help=_DEFAULT)
     add("--metric", help="the one to judge by (default: rouge1, or macro_f1)")
     add = parser.add_argument_group("training").add_argument
-    _training_arguments(add, dict.fromkeys(TRAINING_OPTIONS, "as for DIR"))
+    _training_arguments(add, dict.fromkeys(defaults.Hyperparameters._fields, "as for DIR"))
 
 
 def _push(parser: argparse.ArgumentParser) -> None:
-    add, extras = parser.add_argument, ["removed", "report", "model"]
+    add = parser.add_argument
+    extras = ["removed", "report", "model"]
     add("folder", metavar="DIR", help="written by curate or prune")
     add("repo_id", metavar="REPO_ID", help="such as me/curated")
     add("--public", action="store_true", help="make a new repository public")
@@ -83,25 +105,29 @@ def _push(parser: argparse.ArgumentParser) -> None:
 
 def _data_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", metavar="DATA", help="a CSV, TSV, JSON(L) or Parquet file; a folder of them; a saved dataset; a Hub id")
+    kinds = "a CSV, JSON, Parquet, RIS or spreadsheet file; a folder or archive of them; a saved dataset; a Hub id"
+    add("data", metavar="DATA", help=kinds)
     add("--out", metavar="DIR", required=True, help="a new folder, or one that this command wrote")
     add("--encoding", type=_encoding, default="utf-8", help=f"of text files {_DEFAULT}")
+    add("--columns", nargs="+", action="extend", metavar="NAME", help="in their order, for files without a header")
     add("--config", help="of a Hub dataset")
     add("--license", help="the data's licence, for the card, such as cc-by-4.0")
     add("--seed", type=_seed, default=0, help=_DEFAULT)
 
 
-def _training_arguments(add: Callable[..., Any], shown: dict[str, Any]) -> None:
+def _training_arguments(add: Callable[..., object], shown: dict[str, object]) -> None:
     add("--epochs", type=_positive, help=f"(default: {shown['epochs']})")
     add("--batch-size", type=_count, help=f"for each process (default: {shown['batch_size']})")
     add("--learning-rate", type=_positive, help=f"(default: {shown['learning_rate']})")
     add("--max-length", type=_count, help=f"input tokens (default: {shown['max_length']})")
+    add("--shard", action="store_true", help="divide the model among the processes of a launch, by FSDP2")
 
 
-def _checked(kind: Callable[[str], Any], is_valid: Callable[[Any], Any], wanted: str) -> Callable[[str], Any]:
-    def parse(text: str) -> Any:
+def _checked(kind: Callable[[str], T], is_valid: Callable[[T], object], wanted: str) -> Callable[[str], T]:
+    def parse(text: str) -> T:
         try:
-            if is_valid(value := kind(text)):
+            value = kind(text)
+            if is_valid(value):
                 return value
         except (ValueError, LookupError):
             pass
@@ -110,13 +136,13 @@ def _checked(kind: Callable[[str], Any], is_valid: Callable[[Any], Any], wanted:
     return parse
 
 
+def _threshold(text: str) -> float | str:
+    number = _checked(float, lambda value: 0 <= value <= 1, "a number from 0 to 1, such as 0.8, or auto")
+    return text if text == "auto" else number(text)
+
+
 _count = _checked(int, lambda value: value > 0, "a whole number above 0")
 _positive = _checked(float, lambda value: 0 < value < float("inf"), "a number above 0")
-_share = _checked(float, lambda value: 0 <= value <= 1, "a number from 0 to 1, such as 0.5")
-_threshold = _checked(
-    lambda text: text if text == "auto" else float(text),
-    lambda value: value == "auto" or 0 <= value <= 1,
-    "a number from 0 to 1, such as 0.8, or auto",
-)
+_fraction = _checked(float, lambda value: 0 <= value <= 1, "a number from 0 to 1, such as 0.5")
 _seed = _checked(int, lambda value: 0 <= value < 2**32, "a whole number from 0")
 _encoding = _checked(str, codecs.lookup, "an encoding, such as utf-16 or cp1252")

@@ -3,28 +3,33 @@
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from datasets import Dataset, DatasetDict
 
-from hf_selection.comparison.result import ALL_ROWS, Comparison
-from hf_selection.comparison.runner import Runner
-from hf_selection.core import processes
-from hf_selection.core.columns import train_split
+from hf_selection.comparison.result import ALL_ROWS, Comparison, Control, Run, Subset
+from hf_selection.comparison.runner import Runner, TrainingFunction
+from hf_selection.data.progress import progress_bar
+from hf_selection.data.splits import train_split
+from hf_selection.runtime import cache, processes
 from hf_selection.selection.select import select
 
 _LOWER_IS_BETTER = re.compile(r"loss|perplexity|error|unsupported|(^|_)(wer|cer|r?mse|mae)$")
+_RANDOM_ROWS = "random rows"
+# So that the random control is no copy of a subset that was itself drawn with one of the seeds.
+_CONTROL_SEED_OFFSET = 1 << 32
 
-Subset: TypeAlias = Dataset | DatasetDict | Callable[[int], Dataset | DatasetDict]
+Rows: TypeAlias = Dataset | DatasetDict | Callable[[int], Dataset | DatasetDict]
 
 
 def compare(
-    subsets: Mapping[str, Subset],
+    subsets: Mapping[str, Rows],
     *,
     full: Dataset | DatasetDict,
-    train: Callable[..., Mapping[str, Any] | float],
+    train: TrainingFunction,
     seeds: int | Sequence[int] = 3,
     metric: str | None = None,
     greater_is_better: bool | None = None,
@@ -34,7 +39,7 @@ def compare(
 ) -> Comparison:
     """Train on each subset, on all rows, on as many random rows, and on all rows for as many steps.
 
-    Finished runs are kept, under a hash of the rows, the seed, and the training function with what it refers to.
+    An interrupted comparison goes on with the runs that it had finished. One that ends keeps none, unless in `folder`.
 
     Args:
         subsets: By name. Each is a dataset, or a function from a seed to one, which is then timed as the selection.
@@ -46,68 +51,108 @@ def compare(
         greater_is_better: By default true, unless the metric's name speaks of a loss or an error.
         label: A column of classes whose shares the random rows keep.
         selection_seconds: How long each ready subset took to choose, to add to its time.
-        folder: Where finished runs are kept, if not in the `datasets` cache.
+        folder: Where to keep finished runs for later comparisons. Empty it when anything that `train` imports or reads
+            has changed.
+
+    Returns:
+        The runs, with a table and verdicts.
+
+    Raises:
+        ValueError: A subset is empty or larger than `full`, or a run does not give the metric as a finite number.
     """
-    seeds, rows = list(range(seeds) if isinstance(seeds, int) else seeds), train_split(full)
+    seeds = list(range(seeds) if isinstance(seeds, int) else seeds)
+    rows = train_split(full)
+    _check(subsets, seeds)
+    draws = {name: [_draw(name, subset, seed, len(rows)) for seed in seeds] for name, subset in subsets.items()}
+    with cache.job():
+        experiment = _Experiment(Runner(train, rows, folder), rows, seeds, metric, len(subsets))
+        with experiment.progress:
+            described = {}
+            for name, drawn in draws.items():
+                controls = experiment.run_with_controls(name, [draw.rows for draw in drawn], label)
+                redrawn = callable(subsets[name])
+                seconds = (selection_seconds or {}).get(name)
+                if redrawn:
+                    seconds = float(np.mean([draw.seconds for draw in drawn]))
+                described[name] = Subset(controls, seconds, redrawn)
+            experiment.run(ALL_ROWS, [rows] * len(seeds))
+    assert experiment.metric is not None
+    if greater_is_better is None:
+        greater_is_better = not _LOWER_IS_BETTER.search(experiment.metric)
+    return Comparison(experiment.metric, greater_is_better, seeds, experiment.runs, described)
+
+
+def _check(subsets: Mapping[str, Rows], seeds: list[int]) -> None:
     if not seeds or not subsets or len(set(seeds)) < len(seeds):
         raise ValueError("Give at least one subset, as {'name': dataset}, and at least one seed, with no repeats.")
-    if taken := [name for name in subsets if name.startswith((ALL_ROWS, "random rows"))]:
-        raise ValueError(f"The name {taken[0]!r} belongs to a control. Call the subset something else.")
-    chosen = {name: [_choose(name, subset, seed, len(rows)) for seed in seeds] for name, subset in subsets.items()}
-    runner = Runner(train, folder)
-    runs: dict[str, list[dict[str, Any]]] = {}
-    facts = {}
-    total = len(seeds) * (1 + len(subsets) * (2 + runner.takes_steps))
-    with processes.progress_bar("Comparing", total, "runs") as progress:
-
-        def add(name: str, sets: Sequence[Dataset], steps: Sequence[int | None] = ()) -> str:
-            nonlocal metric
-            results = []
-            for dataset, seed, limit in zip(sets, seeds, steps or [None] * len(seeds)):
-                results.append(runner.run(dataset, seed, limit))
-                metric = _main_metric(results[-1]["metrics"], metric)
-                progress.update()
-            runs[name] = results
-            return name
-
-        for name, draws in chosen.items():
-            add(name, [dataset for dataset, _ in draws])
-            sizes = [len(dataset) for dataset, _ in draws]
-            # Offset, so that the control is no copy of a subset that was itself drawn with one of these seeds.
-            randoms = [
-                select(rows, fraction=size / len(rows), label=label, seed=seed + (1 << 32))
-                for size, seed in zip(sizes, seeds)
-            ]
-            controls = {"random": add(f"random rows ({_span(sizes)})", randoms), "all": ALL_ROWS}
-            if runner.takes_steps and all(steps := [run["steps"] for run in runs[name]]):
-                controls["steps"] = add(f"{ALL_ROWS}, {_span(steps)} steps", [rows] * len(seeds), steps)
-            redrawn = callable(subsets[name])
-            seconds = float(np.mean([took for _, took in draws])) if redrawn else (selection_seconds or {}).get(name)
-            facts[name] = {"controls": controls, "selection_seconds": seconds, "redrawn": redrawn}
-        add(ALL_ROWS, [rows] * len(seeds))
-    assert metric is not None
-    higher = not _LOWER_IS_BETTER.search(metric) if greater_is_better is None else greater_is_better
-    return Comparison(metric, higher, seeds, runs, facts)
+    for name in subsets:
+        if name.startswith((ALL_ROWS, _RANDOM_ROWS)):
+            raise ValueError(f"The name {name!r} belongs to a control. Call the subset something else.")
 
 
-def _choose(name: str, subset: Subset, seed: int, most: int) -> tuple[Dataset, float]:
+@dataclass(frozen=True)
+class _Draw:
+    rows: Dataset
+    seconds: float
+
+
+def _draw(name: str, subset: Rows, seed: int, most: int) -> _Draw:
     start = time.perf_counter()
     dataset = train_split(subset(seed) if callable(subset) else subset)
+    seconds = time.perf_counter() - start
     if not len(dataset):
         raise ValueError(f"Subset {name!r} has no rows to train on. Leave it out.")
     if len(dataset) > most:
         raise ValueError(
             f"Subset {name!r} has {len(dataset)} rows, and `full` has {most}. Pass the rows before selection as `full`."
         )
-    return dataset, processes.gather(time.perf_counter() - start)[0]
+    return _Draw(dataset, processes.on_main("selection seconds", lambda: seconds, float))
 
 
-def _span(numbers: Sequence[int]) -> str:
+class _Experiment:
+    """The runs so far, by the name of their training set."""
+
+    def __init__(self, runner: Runner, full: Dataset, seeds: list[int], metric: str | None, subsets: int) -> None:
+        self._runner = runner
+        self._full = full
+        self._seeds = seeds
+        self.metric = metric
+        self.runs: dict[str, list[Run]] = {}
+        sets_a_subset = 3 if runner.takes_steps else 2
+        self.progress = progress_bar("Comparing", len(seeds) * (1 + subsets * sets_a_subset), "runs")
+
+    def run_with_controls(self, name: str, sets: list[Dataset], label: str | None) -> dict[Control, str]:
+        """Train on a subset, which may differ by seed, and on its own controls. Returns the controls' names."""
+        self.run(name, sets)
+        sizes = [len(rows) for rows in sets]
+        random_sets = [
+            select(self._full, fraction=size / len(self._full), label=label, seed=seed + _CONTROL_SEED_OFFSET)
+            for size, seed in zip(sizes, self._seeds)
+        ]
+        controls: dict[Control, str] = {"random": f"{_RANDOM_ROWS} ({_listed(sizes)})", "all": ALL_ROWS}
+        self.run(controls["random"], random_sets)
+        steps = [run.steps or 0 for run in self.runs[name]]
+        if self._runner.takes_steps and all(steps):
+            controls["steps"] = f"{ALL_ROWS}, {_listed(steps)} steps"
+            self.run(controls["steps"], [self._full] * len(sets), steps)
+        return controls
+
+    def run(self, name: str, sets: Sequence[Dataset], steps: Sequence[int | None] = ()) -> None:
+        self.runs[name] = []
+        for rows, seed, limit in zip(sets, self._seeds, steps or [None] * len(sets)):
+            result = self._runner.run(rows, seed, limit)
+            self.metric = _main_metric(result.metrics, self.metric)
+            self.runs[name].append(result)
+            self.progress.update()
+
+
+def _listed(numbers: Sequence[int]) -> str:
     return "/".join(f"{number:,}" for number in dict.fromkeys(numbers))
 
 
 def _main_metric(metrics: dict[str, float], wanted: str | None) -> str:
-    name = wanted or next((name for name in metrics if "loss" not in name), next(iter(metrics), "a metric"))
+    losses_last = sorted(metrics, key=lambda name: "loss" in name)
+    name = wanted or next(iter(losses_last), "a metric")
     if name not in metrics:
         raise ValueError(
             f"`train` did not return {name!r}. The numbers that it returned are: {', '.join(metrics) or 'none'}."

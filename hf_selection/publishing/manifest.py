@@ -2,24 +2,23 @@
 
 import json
 import re
-from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import numpy as np
-import pyarrow.compute as pc
 from datasets import Dataset, DatasetDict
 
 from hf_selection import __version__
 from hf_selection.comparison.result import Comparison
-from hf_selection.core import recipe
-from hf_selection.core.columns import ROW_ID, splits_of, train_split
-from hf_selection.core.rows import read_column, read_numbers
+from hf_selection.data import recipe
+from hf_selection.data.splits import splits_of, train_split
+from hf_selection.data.steps import GenerateStep, SelectStep, Step
+from hf_selection.data.stored import check_format, from_json, to_json
+from hf_selection.publishing.accounting import Accounting, Fate, generated_rows
+from hf_selection.publishing.tasks import PruneTask, Task, read_task
+from hf_selection.selection.replay import removal_counts
 
-FILE = "recipe.json"
-FORMAT = 1
-UNRECORDED = "removed by a step that was not recorded, such as plain filter"
+FORMAT = 2
 SCORES = {  # what each score column means
     "rouge_recall": "The share of the target's tokens that its source holds.",
     "entailment": "The probability that the source entails the target.",
@@ -33,118 +32,123 @@ SCORES = {  # what each score column means
 }
 
 
-@dataclass
-class Manifest:
+@dataclass(kw_only=True)
+class Stored:
+    """The fields of a manifest whose types JSON can tell by itself.
+
+    Attributes:
+        kept: The rows of the result's train split that are as they came.
+        moved: The rows that went from train to another split.
+        removed: By reason.
+        unrecorded: Score columns that no step accounts for.
+        license_is_stated: Whether the user gave the licence, as against its being found with the source.
+        command, call: The command line or the Python that ran the job, if one of them did.
+        data_files: By config, then by split.
+        files: All that we wrote, and so all that we may replace.
+    """
+
     rows_in: int | None
-    kept: int  # rows of the result's train split that are as they came
+    kept: int
     regenerated: int
-    removed: dict[str, int]  # by reason
+    moved: int = 0
+    removed: dict[str, int]
     splits: dict[str, int]
-    steps: list[recipe.Step]
-    unrecorded: list[str]  # score columns that no step accounts for
+    unrecorded: list[str]
     source: str | None = None
     license: str | None = None
+    license_is_stated: bool = False
     command: str | None = None
-    task: dict[str, Any] = field(default_factory=dict)  # what `hf-selection compare` needs to train as the command did
-    comparison: dict[str, Any] | None = None
-    data_files: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # by config, then by split
-    files: list[str] = field(default_factory=list)  # all that we wrote, and so all that we may replace
+    call: str | None = None
+    comparison: Comparison | None = None
+    data_files: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)
     version: str = __version__
+
+
+@dataclass(kw_only=True)
+class Manifest(Stored):
+    steps: list[Step]
+    task: Task | None = None
     format: int = FORMAT
 
     @classmethod
-    def of(cls, data: Dataset | DatasetDict, full: Dataset | DatasetDict | None, comparison: Comparison | None) -> Self:
-        result, whole = train_split(data), None if full is None else train_split(full)
-        if whole is not None and len(whole) < len(result):
-            raise ValueError(
-                f"`full` has {len(whole)} rows and the result {len(result)}. Pass the rows before selection as `full`."
-            )
-        steps, earlier = recipe.steps_of(result), [] if whole is None else recipe.steps_of(whole)
-        removed = dict(sum((Counter(step.get("removed")) for step in steps if step not in earlier), Counter[str]()))
-        if whole is not None:
-            rest = len(whole) - len(result) - sum(removed.values())
-            removed = removed | {UNRECORDED: rest} if rest >= 0 else {UNRECORDED: len(whole) - len(result)}
-        regenerated = int(generated_rows(result).sum())
+    def of(cls, data: Dataset | DatasetDict, accounting: Accounting | None, comparison: Comparison | None) -> Self:
+        """The account of a result. Without `accounting`, it knows only of the removals that were recorded."""
+        train = train_split(data)
+        steps = recipe.steps_of(train)
+        if accounting is None:
+            removed = removal_counts(steps, None)
+        else:
+            removed = removal_counts(recipe.steps_since(accounting.full, train), accounting.count(Fate.REMOVED))
+        regenerated = int(generated_rows(train).sum())
+        recorded_columns = {name for step in steps for name in step.columns}
         return cls(
-            rows_in=None if whole is None else len(whole),
-            kept=len(result) - regenerated,
+            rows_in=None if accounting is None else len(accounting.full),
+            kept=len(train) - regenerated,
             regenerated=regenerated,
-            removed={reason: count for reason, count in removed.items() if count},
+            moved=0 if accounting is None else accounting.count(Fate.MOVED),
+            removed=removed,
             splits={name: len(split) for name, split in splits_of(data).items()},
             steps=steps,
-            unrecorded=[
-                name for name in SCORES if name in result.column_names and recipe.maker_of(result, name) is None
-            ],
-            source=_hub_source(result),
-            license=result.info.license or None,
-            comparison=asdict(comparison) if comparison else None,
+            unrecorded=[name for name in SCORES if name in train.column_names and name not in recorded_columns],
+            source=_hub_source(train),
+            license=train.info.license or None,
+            comparison=comparison,
         )
 
     @classmethod
     def read(cls, file: Path) -> Self:
+        """A manifest in any format so far.
+
+        Raises:
+            ValueError: The file is not ours, or is of a newer release.
+        """
         try:
             stored = json.loads(file.read_bytes())
-            version, _ = stored["format"], stored["data_files"]
-        except (ValueError, KeyError, TypeError):
-            raise ValueError(f"{file} was not written by hf_selection. Use another folder.") from None
-        recipe.check_format(version, FORMAT, str(file))
-        return cls(**stored)
+            is_ours = {"format", "data_files"} <= stored.keys()
+        except (ValueError, AttributeError):
+            is_ours = False
+        if not is_ours:
+            raise ValueError(f"{file} was not written by hf_selection. Use another folder.")
+        version = stored["format"]
+        check_format(version, FORMAT, str(file))
+        steps = recipe.read_steps(stored["steps"], version)
+        return cls(**vars(from_json(stored, Stored)), steps=steps, task=read_task(stored["task"], version))
 
     def to_bytes(self) -> bytes:
-        return (json.dumps(asdict(self), indent=2, ensure_ascii=False) + "\n").encode()
+        return (to_json(self, indent=2) + "\n").encode()
 
-    def compared(self) -> Comparison | None:
-        return Comparison(**self.comparison) if self.comparison else None
+    def state_license(self, license: str | None) -> None:
+        """Set the licence that the user gave, if any."""
+        if license:
+            self.license = license
+            self.license_is_stated = True
 
     def counts(self) -> list[tuple[str, int]]:
-        """Rows in, kept, regenerated and removed; the reasons for removal are apart, in `removed`."""
+        """What became of the rows. The reasons for removal are apart, in `removed`."""
         counts = {
             "rows in": self.rows_in,
             "kept": self.kept,
-            "regenerated": None if self.task.get("command") == "prune" else self.regenerated,
+            "regenerated": None if isinstance(self.task, PruneTask) else self.regenerated,
+            "moved to other splits": self.moved or None,
             "removed": sum(self.removed.values()),
         }
         return [(name, count) for name, count in counts.items() if count is not None]
 
     def code(self) -> str:
-        """Python that takes the same steps."""
-        return "\n".join(["import hf_selection as hfs", "", *map(_step_code, self.steps)])
+        """Python that does the same again."""
+        return self.call or recipe.as_code(self.steps)
 
+    @property
+    def generations(self) -> list[GenerateStep]:
+        return [step for step in self.steps if isinstance(step, GenerateStep)]
 
-def generated_rows(dataset: Dataset) -> np.ndarray:
-    ours = "generated" in dataset.column_names and any(name.startswith("original_") for name in dataset.column_names)
-    return read_numbers(dataset, "generated") == 1 if ours else np.zeros(len(dataset), bool)
-
-
-def rows_that_stayed(result: Dataset, full: Dataset) -> np.ndarray | None:
-    """Which rows of `full` the result holds, if `row_id` can tell."""
-    if ROW_ID not in result.column_names:
-        return np.ones(len(full), bool) if len(result) == len(full) else None
-    ids = read_column(result, ROW_ID)
-    if ROW_ID in full.column_names:
-        stayed = pc.is_in(read_column(full, ROW_ID), value_set=ids.combine_chunks()).to_numpy()
-    else:
-        stayed = np.isin(np.arange(len(full)), ids.to_numpy())
-    return stayed if stayed.sum() == len(result) else None
+    @property
+    def mismatch_estimates(self) -> list[float]:
+        cuts = [step for step in self.steps if isinstance(step, SelectStep | GenerateStep)]
+        return [step.mismatched for step in cuts if step.mismatched is not None]
 
 
 def _hub_source(dataset: Dataset) -> str | None:
     found = (re.match(r"hf://datasets/([^@]+)@", url) for url in dataset.info.download_checksums or {})
     return next((match[1] for match in found if match), None)
-
-
-def _step_code(step: recipe.Step) -> str:
-    call, settings = step["call"], {key: value for key, value in step["settings"].items() if value is not None}
-    tokenizer = settings.pop("tokenizer", "")
-    settings.pop("fitted_on", None)
-    listed = ", ".join(f"{key}={value!r}" for key, value in settings.items())
-    if tokenizer.startswith("custom"):
-        listed += ", tokenizer=your_tokenizer"
-    if call == "ForgettingCallback":
-        return f"# after training with callbacks=[forgetting]: {listed}\ndataset = forgetting.add_columns(dataset)"
-    if call == "augment_with_generated":
-        note = f"# the model: {step['model']!r}, with weights {step['weights']}"
-        return f"{note}\ndataset = hfs.{call}(dataset, model, tokenizer, {listed})"
-    if call[0].isupper():
-        return f"dataset = hfs.score(dataset, hfs.{call}({listed}))"
-    return f"dataset = hfs.{call}(dataset, {listed})"

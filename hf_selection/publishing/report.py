@@ -7,21 +7,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import jinja2
-import numpy as np
 from bokeh.embed import components
 from bokeh.resources import Resources
 from datasets import Dataset, DatasetDict
 from markupsafe import Markup
 
 from hf_selection.comparison.result import Comparison
-from hf_selection.core import processes
-from hf_selection.core.arguments import column_list
-from hf_selection.core.columns import train_split
-from hf_selection.core.files import write_whole
-from hf_selection.core.rows import require_columns
+from hf_selection.data.arguments import column_list
+from hf_selection.data.fields import require_columns
+from hf_selection.data.splits import train_split
+from hf_selection.publishing.accounting import Accounting
 from hf_selection.publishing.charts import data_map, histogram
+from hf_selection.publishing.columns import QuotedColumns
 from hf_selection.publishing.manifest import Manifest
 from hf_selection.publishing.views import Views
+from hf_selection.runtime import processes
+from hf_selection.runtime.files import write_whole
 
 _COMPARISON = re.compile(r"<!-- comparison -->.*<!-- /comparison -->", re.DOTALL)
 _TEMPLATES = jinja2.Environment(
@@ -60,49 +61,50 @@ def report(
     Args:
         dataset: The result. Of a `DatasetDict`, "train" is shown.
         path: The HTML file to write, if any.
-        full: The rows before selection, best with their scores.
+        full: The rows before selection, best with their scores. They are known by their content, in any order.
         comparison: The result of `compare`.
         text, label, pair: The columns with a row's text, its class, and its (source, target), where neither the recipe
             nor the usual names tell.
-    """
-    texts = None if text is None else column_list(text)
-    require_columns(train_split(dataset).column_names, [*(texts or []), *(pair or []), *([label] if label else [])])
-    facts = Manifest.of(dataset, full, comparison)
 
-    def write() -> Report:
-        page = render_report(facts, dataset, full, text=texts, label=label, pair=pair)
+    Returns:
+        The page, as `html`. A notebook shows it inline.
+
+    Raises:
+        ValueError: A column that was named is missing, or the result's rows cannot be found in `full`.
+    """
+    train = train_split(dataset)
+    columns = QuotedColumns(None if text is None else column_list(text), label, pair)
+    require_columns(train.data.schema, [*(columns.text or []), *(pair or []), *([label] if label else [])])
+
+    def write() -> str:
+        accounting = None if full is None else Accounting.of(dataset, full)
+        page = render_report(Manifest.of(dataset, accounting, comparison), train, accounting, columns)
         if path is not None:
             write_whole(Path(path), page.encode())
-        return Report(None if path is None else Path(path), page)
+        return page
 
-    return processes.on_main(write)
+    return Report(None if path is None else Path(path), processes.on_main(f"report {path}", write, str))
 
 
 def render_report(
-    facts: Manifest,
-    dataset: Dataset | DatasetDict,
-    full: Dataset | DatasetDict | None,
-    *,
-    text: list[str] | None = None,
-    label: str | None = None,
-    pair: tuple[str, str] | None = None,
-    stayed: np.ndarray | None = None,
+    manifest: Manifest, train: Dataset, accounting: Accounting | None, columns: QuotedColumns | None = None
 ) -> str:
-    before = train_split(dataset if full is None else full)
-    views = Views(train_split(dataset), before, stayed, text=text, label=label, pair=pair)
-    distributions, points = views.distributions(), views.data_map()
-    figures = [histogram(one, number) for number, one in enumerate(distributions)]
-    figures += [data_map(points)] if points else []
+    views = Views(train, accounting, columns or QuotedColumns())
+    distributions = views.distributions()
+    points = views.data_map()
+    figures = [histogram(scores, number) for number, scores in enumerate(distributions)]
+    if points:
+        figures.append(data_map(points))
     script, charts = components(figures) if figures else ("", [])
     return _TEMPLATES.get_template("report.html").render(
-        manifest=facts,
+        manifest=manifest,
         views=views,
         distributions=distributions,
         points=points,
         charts=list(map(Markup, charts)),
         scripts=Markup(Resources("inline", components=["bokeh"], log_level="warn").render_js()),
         chart_script=Markup(script),
-        comparison=_comparison_section(facts.compared()),
+        comparison=_comparison_section(manifest.comparison),
     )
 
 

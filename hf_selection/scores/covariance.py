@@ -1,21 +1,20 @@
 """Mini-batch covariance (Liu et al., section 3)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_selection.core.arguments import column_list
-from hf_selection.core.defaults import MULTILINGUAL_ENCODER
-from hf_selection.core.pieces import run_pieces
-from hf_selection.core.rows import Rows
-from hf_selection.scores.base import Scorer
+from hf_selection.data.arguments import column_list
+from hf_selection.data.defaults import MULTILINGUAL_ENCODER
+from hf_selection.data.rows import Rows
+from hf_selection.runtime.chunks import Sharing, run_chunks
+from hf_selection.scores.base import TableScorer, fixed_chunks
 from hf_selection.text.arrays import is_list, joined
 
 
-class Covariance(Scorer):
+class Covariance(TableScorer):
     """Adds `covariance`, a row's mean sample covariance with the other rows of its mini-batch, and `covariance_rank`.
 
     The covariance is taken over the vectors' dimensions. The rank ascends within the mini-batch, in (0, 1], and tied
@@ -28,6 +27,9 @@ class Covariance(Scorer):
         batch_size: The rows in a mini-batch.
         encoder: Whether to run the whole model and take the mean of its last hidden states instead.
         revision: A branch, tag or commit of the model.
+
+    Raises:
+        ValueError: Both or neither of `text` and `vectors` are given, or `batch_size` is under 2.
     """
 
     def __init__(
@@ -46,15 +48,18 @@ class Covariance(Scorer):
             raise ValueError(f"A mini-batch needs two rows to have a covariance, but batch_size is {batch_size}.")
         self.inputs = column_list(text if text is not None else str(vectors))
         self.outputs = pa.schema({"covariance": pa.float64(), "covariance_rank": pa.float64()})
-        self.batch_size, self.encoder, self.model = batch_size, encoder, None
-        self.stream_batch_size = batch_size * (1 if encoder else max(1, 1024 // batch_size))
+        self.batch_size = batch_size
+        self.encoder = encoder
+        self.is_costly = encoder
+        self.rows_at_once = batch_size * (1 if encoder else max(1, 1024 // batch_size))
+        self.model = None
         self.version = 1
         if text is not None:
-            from hf_selection.scores.embeddings import Embedder
+            from hf_selection.models.embeddings import Embedder
 
             self.model = Embedder(model, revision)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         if self.model is None:
             return {"vectors": self.inputs[0], "batch_size": self.batch_size}
         return {"text": self.inputs, "batch_size": self.batch_size, "encoder": self.encoder, **self.model.settings()}
@@ -62,24 +67,23 @@ class Covariance(Scorer):
     def check(self, schema: pa.Schema) -> None:
         if self.model is not None:
             super().check(schema)
-        elif not is_list(kind := schema.field(self.inputs[0]).type) or not pa.types.is_primitive(kind.value_type):
+            return
+        kind = schema.field(self.inputs[0]).type
+        if not is_list(kind) or not pa.types.is_primitive(kind.value_type):
             raise ValueError(f"Column {self.inputs[0]!r} holds {kind}, not vectors. For text, pass it as `text`.")
 
-    def run(self, rows: Rows, *, shared: bool) -> pa.Table:
-        pieces = np.split(np.arange(len(rows)), range(self.stream_batch_size, len(rows), self.stream_batch_size))
-        save_as = self.step() if shared and self.encoder else None
-        label = "Covariance" if shared else None
-        return run_pieces(self.compute, rows, pieces, shared=shared, save_as=save_as, label=label)
+    def run(self, rows: Rows, sharing: Sharing | None) -> pa.Table:
+        return run_chunks(self.compute_table, rows, fixed_chunks(len(rows), self.rows_at_once), sharing=sharing)
 
-    def compute(self, table: pa.Table) -> pa.Table:
+    def compute_table(self, table: pa.Table) -> pa.Table:
         if self.model is None:
             vectors = self._ready_vectors(table.column(0))
         else:
-            vectors = (self.model.from_encoder if self.encoder else self.model.from_table)(joined(table).to_pylist())
+            embed = self.model.from_encoder if self.encoder else self.model.from_table
+            vectors = embed(joined(table).to_pylist())
         batches = np.split(vectors, range(self.batch_size, len(vectors), self.batch_size))
         covariances = [_mean_covariances(batch) for batch in batches]
-        ranks = [_ranks(values) for values in covariances]
-        return pa.table([np.concatenate(covariances), np.concatenate(ranks)], schema=self.outputs)
+        return pa.table([np.concatenate(covariances), _ranks(covariances)], schema=self.outputs)
 
     def _ready_vectors(self, column: pa.ChunkedArray) -> np.ndarray:
         lengths = pc.unique(pc.list_value_length(column).fill_null(0)).to_pylist()
@@ -96,9 +100,13 @@ def _mean_covariances(vectors: np.ndarray) -> np.ndarray:
     """The off-diagonal row means of `numpy.cov(vectors)`: a row's covariances sum to one dot product."""
     count, width = vectors.shape
     centred = vectors - vectors.mean(1, keepdims=True, dtype=np.float64)
-    return np.einsum("ij,ij->i", centred, centred.sum(0) - centred) / ((width - 1) * max(1, count - 1))
+    sum_of_others = centred.sum(0) - centred
+    return np.einsum("ij,ij->i", centred, sum_of_others) / ((width - 1) * max(1, count - 1))
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    ascending = np.sort(values)
-    return (np.searchsorted(ascending, values) + 1 + np.searchsorted(ascending, values, "right")) / (2 * len(values))
+def _ranks(batches: list[np.ndarray]) -> np.ndarray:
+    """Each value's rank in its mini-batch, in (0, 1]. Only the last mini-batch may be smaller than the others."""
+    from scipy.stats import rankdata  # only here, as it takes most of a second
+
+    groups = [np.array(alike) for alike in (batches[:-1], batches[-1:]) if alike]
+    return np.concatenate([rankdata(group, axis=1).ravel() / group.shape[1] for group in groups])

@@ -4,53 +4,47 @@ import copy
 import threading
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 from datasets import Dataset, IterableDataset
 
-from hf_selection.core.pieces import in_threads
-from hf_selection.core.processes import progress_bar
-from hf_selection.core.rows import Rows, require_columns, require_text
-from hf_selection.scores.base import Scorer, text_pieces, thread_count
-from hf_selection.text import kernels
+from hf_selection.data.batches import batch_table
+from hf_selection.data.fields import require_text
+from hf_selection.data.progress import progress_bar
+from hf_selection.data.rows import Rows
+from hf_selection.runtime.chunks import in_threads, text_chunks, thread_count
+from hf_selection.scores.base import TableScorer
 from hf_selection.text.arrays import joined, with_room
-from hf_selection.text.index import Index, Ragged
+from hf_selection.text.index import Index
 from hf_selection.text.tokenizer import Tokenizer
-
-
-def count_tokens(tokens: Ragged) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The distinct tokens; each token's place among them; its count in its row, but 0 from its second time there."""
-    distinct = Index()
-    ids = distinct.add(tokens.values)
-    counts = np.empty(len(ids), np.int64)
-    kernels.count_in_rows(ids, tokens.offsets, np.zeros(len(distinct), np.int64), counts)
-    return distinct.keys, ids, counts
 
 
 class Frequencies:
     """In how many rows of a split each token occurs."""
 
     def __init__(self, tokenizer: Tokenizer, parts: Iterable[Rows]) -> None:
-        index, totals, lock = Index(), np.zeros(0), threading.Lock()
+        index = Index()
+        totals = np.zeros(0)
+        lock = threading.Lock()
 
-        def add(rows: Rows, piece: np.ndarray) -> int:
+        def add(rows: Rows, chunk: np.ndarray) -> int:
             nonlocal totals
-            distinct, ids, counts = count_tokens(tokenizer(joined(rows.take(piece))))
+            distinct, ids, counts = tokenizer(joined(rows.take(chunk))).occurrences()
             holders = np.bincount(ids, counts > 0, len(distinct))
             with lock:
                 places = index.add(distinct)
                 totals = with_room(totals, len(index))
                 totals[places] += holders
-            return len(piece)
+            return len(chunk)
 
         self.row_count = 0
         with progress_bar("Counting words") as progress:
             for rows in parts:
                 require_text(rows.table.schema, rows.table.column_names)
-                for count in in_threads(partial(add, rows), text_pieces(rows), thread_count()):
+                for count in in_threads(partial(add, rows), text_chunks(rows), thread_count()):
                     self.row_count += count
                     progress.update(count)
         order = np.argsort(index.keys)  # threads finish in any order, and `map` hashes this object
@@ -60,13 +54,14 @@ class Frequencies:
 
     def idf(self, tokens: np.ndarray) -> np.ndarray:
         """scikit-learn's smoothed weight: ln((1 + rows) / (1 + rows with the token)) + 1."""
-        return np.log((1 + self.row_count) / (1 + self._totals[self._index.find(tokens)])) + 1
+        holders = self._totals[self._index.find(tokens)]
+        return np.log((1 + self.row_count) / (1 + holders)) + 1
 
     def digest(self) -> str:
         return xxhash.xxh3_64_hexdigest(self._index.keys.tobytes() + self._totals.tobytes() + b"%d" % self.row_count)
 
 
-class TokenScorer(Scorer):
+class TokenScorer(TableScorer):
     """A scorer over our tokens, which may weigh them by their rarity in the `corpus` columns."""
 
     tokenizer: Tokenizer
@@ -74,11 +69,14 @@ class TokenScorer(Scorer):
     frequencies: Frequencies | None = None
 
     def fit(self, dataset: Dataset | IterableDataset) -> Self:
-        """A copy of this scorer with the IDF of `dataset`. Plain `map` needs this; `score` does it by itself."""
+        """A copy of this scorer with the IDF of `dataset`. Plain `map` needs this; `score` does it by itself.
+
+        Raises:
+            TypeError: `dataset` is a dictionary of splits.
+        """
         if isinstance(dataset, IterableDataset):
-            require_columns(dataset.column_names or self.corpus, self.corpus)
-            tables = dataset.select_columns(self.corpus).with_format("arrow").iter(10_000)
-            parts: Iterable[Rows] = (Rows(table.select(self.corpus)) for table in tables)
+            tables = dataset.with_format("arrow").iter(10_000)
+            parts: Iterable[Rows] = (Rows(batch_table(table, self.corpus)) for table in tables)
         elif isinstance(dataset, Dataset):
             parts = [Rows.of(dataset, self.corpus)]
         else:
@@ -102,6 +100,6 @@ class TokenScorer(Scorer):
         assert self.frequencies is not None
         return self.frequencies.idf(tokens)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         fitted = {"fitted_on": self.frequencies.digest()} if self.frequencies else {}
         return {"column": self.outputs.names[0], **self.tokenizer.settings(), **fitted}

@@ -1,19 +1,17 @@
 """ROUGE-1 recall of a target against its source (Glazkova)."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
-from hf_selection.scores.base import share
+from hf_selection.scores.base import ratio
 from hf_selection.scores.frequencies import TokenScorer
 from hf_selection.text import kernels
 from hf_selection.text.index import Ragged
-from hf_selection.text.tokenizer import Tokenizer
+from hf_selection.text.tokenizer import CustomTokenizer, Tokenizer
 
 
 class RougeRecall(TokenScorer):
-    """Adds `rouge_recall`: the share of the target's tokens found in the source, counts clipped.
+    """Adds `rouge_recall`: the fraction of the target's tokens found in the source, counts clipped.
 
     It runs from 0 to 1, higher is better supported, and it is 0 where either text is null or has no token.
 
@@ -25,6 +23,9 @@ class RougeRecall(TokenScorer):
         tokenizer: Your own function from a text to its tokens, or an object with a `tokenize` method.
         idf: Whether a token weighs more the fewer sources hold it. Plain `map` then needs `fit`.
         column: The name of the new column.
+
+    Raises:
+        ValueError: There is no stemmer for `language`, or it is given with `stem=False` or a `tokenizer`.
 
     Example:
         >>> RougeRecall()({"abstract": ["We prune large networks."], "title": ["Pruning a large network"]})
@@ -38,38 +39,42 @@ class RougeRecall(TokenScorer):
         *,
         stem: bool = True,
         language: str | None = None,
-        tokenizer: Any = None,
+        tokenizer: CustomTokenizer | None = None,
         idf: bool = False,
         column: str = "rouge_recall",
     ) -> None:
-        self.source, self.target = source, target
+        self.source = source
+        self.target = target
         self.tokenizer = Tokenizer(stem=stem, language=language, custom=tokenizer)
-        self.inputs, self.outputs = [source, target], pa.schema({column: pa.float64()})
+        self.inputs = [source, target]
+        self.outputs = pa.schema({column: pa.float64()})
         self.corpus = [source] if idf else []
         self.version = 1
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {"source": self.source, "target": self.target, "idf": bool(self.corpus), **super().settings()}
 
-    def compute(self, table: pa.Table) -> pa.Table:
-        recall = self.recall(self.tokenizer(table[self.source]), self.tokenizer(table[self.target]))
-        return pa.table([recall], schema=self.outputs)
+    def compute_table(self, table: pa.Table) -> pa.Table:
+        source = self.tokenizer(table[self.source])
+        target = self.tokenizer(table[self.target])
+        return pa.table([self.recall(source, target)], schema=self.outputs)
 
     def recall(self, source: Ragged, target: Ragged) -> np.ndarray:
         found = find_in_source(source, target)
         if not self.corpus:
-            return share(target.sums(found), target.lengths)
+            return ratio(target.sums(found), target.lengths)
         weights = self.idf(target.values)
-        return share(target.sums(found * weights), target.sums(weights))
+        return ratio(target.sums(found * weights), target.sums(weights))
 
 
 def f_measure(one: Ragged, other: Ragged) -> np.ndarray:
     """The ROUGE-1 F-measure of each pair of rows."""
-    return share(2 * other.sums(find_in_source(one, other)), one.lengths + other.lengths)
+    overlap = other.sums(find_in_source(one, other))
+    return ratio(2 * overlap, one.lengths + other.lengths)
 
 
 def find_in_source(source: Ragged, target: Ragged) -> np.ndarray:
     """Whether its row's source answers for each target token."""
     found = np.empty(len(target.values), bool)
-    kernels.find_in_source(*source, *target, found)
+    kernels.find_in_source(source.values, source.offsets, target.values, target.offsets, found)
     return found

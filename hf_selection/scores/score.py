@@ -1,104 +1,125 @@
 """`score`: run scorers over a whole dataset, and record that in its recipe."""
 
-import os
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
 
-import datasets
+import numpy as np
 import pyarrow as pa
-from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDatasetDict
-from datasets.fingerprint import Hasher
+from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict
 
-from hf_selection.core import processes, recipe
-from hf_selection.core.columns import ROW_ID, refuse_overwrite, row_ids, with_columns
-from hf_selection.core.files import load_table, table_bytes, write_whole
-from hf_selection.core.rows import Rows, require_columns
-from hf_selection.scores.base import Scorer
+from hf_selection.data import recipe
+from hf_selection.data.arguments import quoted
+from hf_selection.data.batches import as_array
+from hf_selection.data.columns import refuse_overwrite, row_ids, stream_features, with_columns
+from hf_selection.data.fields import require_columns
+from hf_selection.data.keys import column_keys, combine, value_keys
+from hf_selection.runtime import cache
+from hf_selection.scores.base import Scorer, ScoringFunction, TableScorer, as_scorer
 
 AnyData = TypeVar("AnyData", Dataset, DatasetDict, IterableDataset, IterableDatasetDict)
 
 
-def score(dataset: AnyData, *scorers: Scorer) -> AnyData:
+def score(dataset: AnyData, *scorers: Scorer | ScoringFunction) -> AnyData:
     """Add each scorer's columns, and `row_id` if there is none, without copying the other columns.
 
-    The work is spread over all cores, and under `accelerate launch` over all processes, which must all make the call.
-    Results for a dataset on disk are cached beside it. A stream is scored as it is read, and gets no `row_id`.
+    Our scorers spread their work over all cores, and under `accelerate launch` over the processes that make the call.
+    A stream is scored as it is read, and gets no `row_id`.
 
     Args:
         dataset: A `Dataset`, an `IterableDataset`, or a dictionary of either, whose splits are each scored.
-        scorers: Such as `RougeRecall("abstract", "title")`.
+        scorers: Such as `RougeRecall("abstract", "title")`, a `Scorer` of your own, or a function from a batch to a
+            dictionary of new columns.
+
+    Returns:
+        The same rows, in the same order and format, with the new columns.
+
+    Raises:
+        ValueError: An input column is missing or has the wrong type, or a new column would replace one of yours.
 
     Example:
         >>> from hf_selection import RougeRecall
         >>> rows = Dataset.from_dict({"abstract": ["We prune large networks."], "title": ["Pruning networks"]})
         >>> score(rows, RougeRecall())[0]["rouge_recall"]
         1.0
+        >>> score(rows, lambda batch: {"length": [len(title) for title in batch["title"]]})[0]["length"]
+        16
     """
-    if not scorers or not all(isinstance(scorer, Scorer) for scorer in scorers):
+    if not scorers:
         raise TypeError("Pass one or more scorers, as in `score(dataset, RougeRecall('abstract', 'title'))`.")
-    names = [name for scorer in scorers for name in scorer.outputs.names]
-    if len(set(names)) < len(names):
-        raise ValueError(f"Two scorers make the same column, among {names}. Give one of them `column=`.")
-    splits = dataset if isinstance(dataset, DatasetDict | IterableDatasetDict) else {"": dataset}
-    for split in splits.values():
-        _check(split, scorers, names)
-    scored = {
-        name: (_score_rows if isinstance(split, Dataset) else _score_stream)(split, scorers)
-        for name, split in splits.items()
-    }
-    return type(dataset)(scored) if splits is dataset else scored[""]
+    wrapped = [as_scorer(scorer) for scorer in scorers]
+    splits = list(dataset.values()) if isinstance(dataset, DatasetDict | IterableDatasetDict) else [dataset]
+    for split in splits:
+        _check(split, wrapped)
+    with cache.job():
+        if isinstance(dataset, DatasetDict):
+            return DatasetDict({name: _score_rows(split, wrapped) for name, split in dataset.items()})
+        if isinstance(dataset, IterableDatasetDict):
+            return IterableDatasetDict({name: _score_stream(split, wrapped) for name, split in dataset.items()})
+        if isinstance(dataset, Dataset):
+            return _score_rows(dataset, wrapped)
+        return _score_stream(dataset, wrapped)
 
 
-def _check(split: Any, scorers: tuple[Scorer, ...], names: list[str]) -> None:
+def checksum(dataset: Dataset, inputs: Sequence[str], scores: pa.ChunkedArray) -> str:
+    """A digest of each row's inputs together with its score, whatever the order of the rows."""
+    keys = combine(value_keys(scores), *(column_keys(dataset, name) for name in inputs))
+    return f"{keys.sum(dtype=np.uint64):016x}"
+
+
+def _check(split: object, scorers: Sequence[Scorer]) -> None:
     if not isinstance(split, Dataset | IterableDataset):
         raise TypeError(f"Expected a datasets.Dataset, DatasetDict or IterableDataset, not {type(split).__name__}.")
-    refuse_overwrite(split, names)
-    if split.column_names is not None:
-        require_columns(split.column_names, (name for scorer in scorers for name in scorer.inputs))
+    _check_new_columns(split, [name for scorer in scorers for name in scorer.output_names])
+    if split.features is not None:
+        schema = split.data.schema if isinstance(split, Dataset) else split.features.arrow_schema
+        require_columns(schema, (name for scorer in scorers for name in scorer.inputs))
 
 
-def _score_rows(dataset: Dataset, scorers: tuple[Scorer, ...]) -> Dataset:
-    columns, steps = row_ids(dataset), []
+def _check_new_columns(dataset: Dataset | IterableDataset, names: list[str]) -> None:
+    if len(set(names)) < len(names):
+        raise ValueError(f"Two scorers make the same column, among {quoted(names)}. Give one of them `column=`.")
+    refuse_overwrite(dataset, names)
+
+
+def _score_rows(dataset: Dataset, scorers: Sequence[Scorer]) -> Dataset:
+    columns: dict[str, pa.ChunkedArray] = {}
+    steps = []
     for scorer in scorers:
-        table, step = _cached_columns(dataset, scorer)
-        columns |= dict(zip(table.column_names, table.columns))
+        fitted = scorer.fitted(dataset)
+        new, step = fitted.score_rows(fitted.rows_of(dataset), share=True)
+        _check_new_columns(dataset, [*columns, *new.column_names])
+        columns.update(zip(new.column_names, new.columns))
+        step = scorer.step(step.columns, step.inputs)  # as it was given, not as fitted
+        if isinstance(scorer, TableScorer) and scorer.is_costly:
+            step = replace(step, checksum=checksum(dataset, step.inputs, new.column(0)))
         steps.append(step)
-    return with_columns(dataset, dict(sorted(columns.items(), key=lambda item: item[0] == ROW_ID)), *steps)
+    missing_ids = {name: ids for name, ids in row_ids(dataset).items() if name not in columns}
+    return with_columns(dataset, columns | missing_ids, *steps)
 
 
-def _cached_columns(dataset: Dataset, scorer: Scorer) -> tuple[pa.Table, recipe.Step]:
-    step, file = scorer.step(), None
-    if dataset.cache_files and datasets.is_caching_enabled():
-        # Named as `map` names its own, so that `cleanup_cache_files` removes it too.
-        name = f"cache-{Hasher.hash([dataset._fingerprint, step])}.arrow"
-        file = Path(dataset.cache_files[0]["filename"]).with_name(name)
-    table = processes.on_main(lambda: load_table(file) if file and file.exists() else None)
-    if table is None:
-        table = scorer.fitted(dataset).columns_for(Rows.of(dataset, scorer.inputs), shared=True)
-        if file and processes.is_main() and os.access(file.parent, os.W_OK):
-            write_whole(file, table_bytes(table))
-    return table, step
-
-
-def _score_stream(stream: IterableDataset, scorers: tuple[Scorer, ...]) -> IterableDataset:
-    formatting = stream._formatting and stream._formatting.format_type
+def _score_stream(stream: IterableDataset, scorers: Sequence[Scorer]) -> IterableDataset:
+    format_type = stream._formatting.format_type if stream._formatting else None
     stream = stream.with_format(None)
     for scorer in scorers:
-        features = stream.features and Features({**stream.features, **Features.from_arrow_schema(scorer.outputs)})
-        new = [name for name in scorer.outputs.names if not recipe.maker_of(stream, name)]
-        function = _StreamScorer(scorer.fitted(stream), new)
-        stream = stream.map(function, batched=True, batch_size=scorer.stream_batch_size, features=features)
-        recipe.record(stream.info, scorer.step())
-    return stream.with_format(formatting)
+        features = stream_features(stream, scorer.outputs) if isinstance(scorer, TableScorer) else None
+        ours = {name for step in recipe.steps_of(stream) for name in step.columns}
+        function = _StreamScorer(scorer.fitted(stream), ours)
+        stream = stream.map(function, batched=True, batch_size=scorer.rows_at_once, features=features)
+        recipe.record(stream.info, [scorer.step(scorer.output_names, scorer.inputs)])
+    return stream.with_format(format_type)
 
 
 class _StreamScorer:
     """Gives plain Python values, and guards the user's columns, which a stream may not name until it is read."""
 
-    def __init__(self, scorer: Scorer, new: list[str]) -> None:
-        self.scorer, self.new = scorer, new
+    def __init__(self, scorer: Scorer, ours: set[str]) -> None:
+        self.scorer = scorer
+        self.ours = ours
 
-    def __call__(self, batch: dict[str, list[Any]]) -> dict[str, list[Any]]:
-        if clash := set(self.new) & set(batch):
-            raise ValueError(f"The stream already has a column {clash.pop()!r}. Rename or remove it first.")
-        return {name: values.tolist() for name, values in self.scorer(batch).items()}
+    def __call__(self, batch: dict[str, list[object]]) -> dict[str, list[object]]:
+        present = set(batch)
+        new = self.scorer(batch)
+        for name in set(new) & present - self.ours:
+            raise ValueError(f"The stream already has a column {name!r}. Rename or remove it first.")
+        return {name: as_array(values).to_pylist() for name, values in new.items()}

@@ -1,16 +1,15 @@
 """Mean TF-IDF weight, the baseline of Liu et al."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from hf_selection.core.arguments import column_list
-from hf_selection.scores.base import share
-from hf_selection.scores.frequencies import TokenScorer, count_tokens
+from hf_selection.data.arguments import column_list
+from hf_selection.scores.base import ratio
+from hf_selection.scores.frequencies import TokenScorer
 from hf_selection.text.arrays import joined
-from hf_selection.text.tokenizer import Tokenizer
+from hf_selection.text.tokenizer import CustomTokenizer, Tokenizer
 
 
 class Tfidf(TokenScorer):
@@ -30,20 +29,23 @@ class Tfidf(TokenScorer):
         *,
         stem: bool = True,
         language: str | None = None,
-        tokenizer: Any = None,
+        tokenizer: CustomTokenizer | None = None,
         column: str = "tfidf",
     ) -> None:
         self.tokenizer = Tokenizer(stem=stem, language=language, custom=tokenizer)
-        self.inputs = self.corpus = column_list(text)
+        self.inputs = column_list(text)
+        self.corpus = column_list(text)
         self.outputs = pa.schema({column: pa.float64()})
         self.version = 1
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {"text": self.inputs, **super().settings()}
 
-    def compute(self, table: pa.Table) -> pa.Table:
+    def compute_table(self, table: pa.Table) -> pa.Table:
         tokens = self.tokenizer(joined(table))
-        distinct, ids, counts = count_tokens(tokens)
+        distinct, ids, counts = tokens.occurrences()
         weights = counts * self.idf(distinct).take(ids)
-        means = share(tokens.sums(weights), np.sqrt(tokens.sums(weights**2)) * tokens.sums(counts > 0))
+        norms = np.sqrt(tokens.sums(weights**2))
+        distinct_tokens = tokens.sums(counts > 0)
+        means = ratio(tokens.sums(weights), norms * distinct_tokens)
         return pa.table([means], schema=self.outputs)

@@ -1,40 +1,50 @@
 """Taking an exact number of rows by priority, class by class."""
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from datasets import Dataset
 
-from hf_selection.core.arguments import check_share
-from hf_selection.core.rows import read_column
+from hf_selection.data.arguments import check_fraction
+from hf_selection.data.labels import Labels, labels_of
 
 
-def classes_of(dataset: Dataset, label: str | None) -> np.ndarray:
-    """A class number for each row. Null is a class, and so is each distinct list of labels."""
+def classes_to_keep(dataset: Dataset, label: str | None) -> Labels:
+    """The classes whose shares a selection keeps. Without a label, all rows are of one class.
+
+    Raises:
+        ValueError: The column holds no classes.
+    """
     if label is None:
-        return np.zeros(len(dataset), np.int64)
-    column = read_column(dataset, label)
-    if pa.types.is_nested(column.type):
-        column = pa.chunked_array([[repr(value) for value in column.to_pylist()]], pa.string())
-    elif pa.types.is_floating(column.type) and pc.any(pc.not_equal(pc.round(column), column)).as_py():
-        raise ValueError(f"Column {label!r} holds fractions, not classes. Leave out `label`, or bin the values first.")
-    return pc.index_in(column, value_set=pc.unique(column)).to_numpy().astype(np.int64)
+        return Labels(np.zeros(len(dataset), np.int64), [""])
+    labels = labels_of(dataset, label)
+    if labels.has_lists and len(labels.names) > len(dataset) / 2:
+        raise ValueError(
+            f"Column {label!r} holds lists, most of which occur once, so it has no classes whose shares could be kept. "
+            "Leave out `label`."
+        )
+    return labels
 
 
 def take_best(
     priorities: list[np.ndarray], classes: np.ndarray, fraction: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """Mark `round(fraction * rows)` rows, in the classes' shares.
+    """Mark `round(fraction * rows)` rows, in the classes' shares, and of each class at least one if that many stay.
 
     The lowest of the first priority go first, then of the next, then by chance. NaN goes last.
+
+    Args:
+        classes: As in `Labels`. The rows without a label keep their share too.
     """
-    sizes = np.bincount(classes)
-    quotas = _quotas(sizes, round(check_share(fraction, "fraction") * len(classes)), rng)
-    keys, keep = [*priorities, rng.random(len(classes))], (quotas == sizes)[classes]
-    members = np.argsort(classes.astype(np.min_scalar_type(len(sizes))), kind="stable")  # a radix sort, if narrow
-    starts = np.cumsum(sizes) - sizes
-    for number in np.flatnonzero((quotas > 0) & (quotas < sizes)):
-        keep[_lowest(members[starts[number] :][: sizes[number]], keys, quotas[number])] = True
+    groups = classes + 1
+    sizes = np.bincount(groups, minlength=1)
+    quotas = _quotas(sizes, round(check_fraction(fraction, "fraction") * len(groups)), rng)
+    keys = [*priorities, rng.random(len(groups))]
+    keep = (quotas == sizes)[groups]
+    narrow_groups = groups.astype(np.min_scalar_type(len(sizes)))  # which NumPy sorts in linear time
+    members = np.argsort(narrow_groups, kind="stable")
+    ends = np.cumsum(sizes)
+    for group in np.flatnonzero((quotas > 0) & (quotas < sizes)):
+        rows = members[ends[group] - sizes[group] : ends[group]]
+        keep[_lowest(rows, keys, quotas[group])] = True
     return keep
 
 
@@ -44,18 +54,38 @@ def _lowest(rows: np.ndarray, keys: list[np.ndarray], count: int) -> np.ndarray:
         return rows[:count]
     values = keys[0][rows]
     edge = np.partition(values, count - 1)[count - 1]
-    below, tied = (~np.isnan(values), np.isnan(values)) if np.isnan(edge) else (values < edge, values == edge)
-    return np.concatenate([rows[below], _lowest(rows[tied], keys[1:], count - int(below.sum()))])
+    if np.isnan(edge):
+        tied = np.isnan(values)
+        below = ~tied
+    else:
+        tied = values == edge
+        below = values < edge
+    still_needed = count - int(below.sum())
+    return np.concatenate([rows[below], _lowest(rows[tied], keys[1:], still_needed)])
 
 
 def _quotas(sizes: np.ndarray, total: int, rng: np.random.Generator) -> np.ndarray:
-    """Each class's share of the total, by largest remainder."""
+    """Each group's share of the total, by largest remainder. Group 0 is no class, and so may get nothing."""
+    exact = sizes * total / max(1, sizes.sum())
     quotas, remainders = np.divmod(sizes * total, max(1, sizes.sum()))
-    quotas[np.lexsort([rng.random(len(sizes)), -remainders])[: total - quotas.sum()]] += 1
+    lots = np.r_[0, rng.random(len(sizes) - 1)]
+    is_class = (sizes > 0) & (np.arange(len(sizes)) > 0)
+    would_vanish = is_class & (quotas == 0)
+    first_served = np.lexsort([lots, -remainders, ~would_vanish])
+    quotas[first_served[: total - quotas.sum()]] += 1
+    if total < is_class.sum():
+        return quotas
+    for group in np.flatnonzero(is_class & (quotas == 0)):
+        surplus = np.where(quotas > is_class, (quotas - exact) / np.maximum(sizes, 1), -np.inf)
+        quotas[np.argmax(surplus)] -= 1
+        quotas[group] = 1
     return quotas
 
 
 def class_medians(values: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """For each row, the median of the values in its class (the upper one, of an even number)."""
-    sizes = np.bincount(classes)
-    return values[np.lexsort([values, classes])][(np.cumsum(sizes) - sizes + sizes // 2)[classes]]
+    groups = classes - classes.min(initial=0)
+    sizes = np.bincount(groups)
+    starts = np.cumsum(sizes) - sizes
+    by_class_and_value = values[np.lexsort([values, groups])]
+    return by_class_and_value[(starts + sizes // 2)[groups]]

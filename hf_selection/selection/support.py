@@ -1,71 +1,98 @@
 """Which targets their sources support."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 from datasets import Dataset
 
-from hf_selection.core import defaults, recipe
-from hf_selection.core.arguments import check_share
-from hf_selection.core.rows import Rows, as_numbers
-from hf_selection.scores.base import run_on_text
-from hf_selection.scores.recorded import PairScorer
+from hf_selection.data import defaults
+from hf_selection.data.arguments import check_fraction
+from hf_selection.data.rows import Rows, as_numbers
+from hf_selection.data.steps import SelectSettings, SelectStep
+from hf_selection.runtime.chunks import run_on_text
+from hf_selection.scores.base import TableScorer
+from hf_selection.scores.pairs import Judge, PairScorer, with_current_scores
 from hf_selection.scores.rouge import RougeRecall
 from hf_selection.selection.threshold import find_threshold
-from hf_selection.text.arrays import has_text
+from hf_selection.text.arrays import Column, has_words
 
 ThresholdOption = float | Literal["auto"] | None
 STILL_UNSUPPORTED = "still unsupported after regeneration"
+_ENTAILED = "entailed"
 
 
-def check_threshold(threshold: ThresholdOption) -> None:
-    if threshold not in (None, "auto"):
-        check_share(threshold, "threshold")
+def check_threshold(threshold: ThresholdOption, scorer: object) -> None:
+    """Our scores run from 0 to 1 and have a usual cut. Of the user's own, neither is known."""
+    is_ours = isinstance(scorer, str | TableScorer | None)
+    if threshold is None and not is_ours:
+        raise ValueError("A scorer of your own has no default threshold. Give `threshold=`: a number, or 'auto'.")
+    if threshold not in (None, "auto") and is_ours:
+        check_fraction(threshold, "threshold")
 
 
-def rows_with_text(dataset: Dataset, column: str) -> np.ndarray:
+def rows_where(test: Callable[[Column], np.ndarray], dataset: Dataset, column: str) -> np.ndarray:
+    """A test of texts, such as `has_words`, on each row of a column."""
     if not len(dataset):
         return np.zeros(0, bool)
-    return run_on_text(lambda table: pa.table({"": has_text(table[column])}), Rows.of(dataset, [column]))[0].to_numpy()
+    answers = run_on_text(lambda table: pa.table({"answer": test(table[column])}), Rows.of(dataset, [column]))
+    return answers.column(0).to_numpy()
 
 
 def complete_pairs(dataset: Dataset, source: str, target: str) -> np.ndarray:
-    return rows_with_text(dataset, source) & rows_with_text(dataset, target)
+    return rows_where(has_words, dataset, source) & rows_where(has_words, dataset, target)
 
 
+@dataclass(frozen=True)
 class Support:
-    """A scorer of pairs and its cut. By default, recall must reach 0.8, and entailment be the likeliest class."""
+    """A scorer of pairs and its cut.
 
-    def __init__(self, dataset: Dataset, scorer: PairScorer, threshold: ThresholdOption, seed: int = 0) -> None:
-        self.scorer = scorer.fitted(dataset)
-        self.column = scorer.outputs.names[0]
-        self.mismatched: float | None = None
-        self.threshold: float | None = defaults.THRESHOLD if isinstance(scorer, RougeRecall) else None
+    Attributes:
+        column: That of the score.
+        threshold: The score to reach, or None where entailment must be the likeliest class.
+        mismatched: The estimate that came with the threshold "auto".
+    """
+
+    judge: Judge
+    column: str
+    threshold: float | None
+    mismatched: float | None = None
+
+    @classmethod
+    def measure(
+        cls, dataset: Dataset, scorer: PairScorer, threshold: ThresholdOption, seed: int
+    ) -> tuple[Dataset, "Support"]:
+        """The dataset with current scores, and the cut. By default, recall must reach 0.8."""
+        scored, column = with_current_scores(dataset, scorer)
+        judge = Judge.of(scorer, dataset)
         if threshold == "auto":
-            self.threshold, self.mismatched = find_threshold(dataset, self.scorer, seed=seed)
-        elif threshold is not None:
-            self.threshold = check_share(threshold, "threshold")
+            return scored, cls(judge, column, *find_threshold(dataset, scorer, seed=seed))
+        if threshold is None and isinstance(scorer, RougeRecall):
+            threshold = defaults.THRESHOLD
+        return scored, cls(judge, column, None if threshold is None else float(threshold))
 
     @property
     def failure(self) -> str:
+        """The reason of a row that does not pass."""
         return "not entailed" if self.threshold is None else f"{self.column} under {self.threshold:g}"
 
-    def step(self) -> recipe.Step:
+    def step(self, removed: dict[str, int]) -> SelectStep:
         """The call of `select` that makes this cut."""
-        by, threshold = ("entailed", 1) if self.threshold is None else (self.column, self.threshold)
-        return recipe.step("select", {"by": by, "threshold": threshold}, mismatched=self.mismatched)
+        settings = SelectSettings(by=self._deciding_column, threshold=self._least_value)
+        return SelectStep(settings=settings, removed=removed, mismatched=self.mismatched)
 
     def passes(self, scores: pa.Table) -> np.ndarray:
-        if self.threshold is None:
-            return as_numbers(scores["entailed"], "entailed") == 1
-        return as_numbers(scores[self.column], self.column) >= self.threshold
+        return as_numbers(scores[self._deciding_column], self._deciding_column) >= self._least_value
 
     def rows_passing(self, scored: Dataset) -> np.ndarray:
-        scores = Rows.of(scored, ["entailed" if self.threshold is None else self.column])
-        return self.passes(scores.take(np.arange(len(scored))))
+        return self.passes(Rows.of(scored, [self._deciding_column]).read())
 
-    def judge(self, scored: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each row: whether it has a source; whether it has a target; whether it has both and passes."""
-        has_source, has_target = (rows_with_text(scored, name) for name in self.scorer.inputs)
-        return has_source, has_target, has_source & has_target & self.rows_passing(scored)
+    @property
+    def _deciding_column(self) -> str:
+        return _ENTAILED if self.threshold is None else self.column
+
+    @property
+    def _least_value(self) -> float:
+        return 1 if self.threshold is None else self.threshold

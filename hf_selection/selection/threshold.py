@@ -6,56 +6,84 @@ import numpy as np
 import pyarrow as pa
 from datasets import Dataset, DatasetDict
 
-from hf_selection.core.columns import train_split
-from hf_selection.core.rows import Rows
-from hf_selection.scores.recorded import PairScorer
-from hf_selection.scores.rouge import RougeRecall
-from hf_selection.text.arrays import has_text
+from hf_selection.data.fields import require_text
+from hf_selection.data.rows import Rows, as_numbers
+from hf_selection.data.splits import train_split
+from hf_selection.runtime import cache
+from hf_selection.scores.base import TableScorer
+from hf_selection.scores.pairs import Judge, PairScorer
+from hf_selection.text.arrays import has_words
 
 _FEWEST_PAIRS = 20
+_MOST_PAIRS = 20_000
+_MOST_COSTLY_PAIRS = 1_000  # a model takes a thousand times as long for a pair
+_MOST_SHIFTS = 8
 
 
 class Threshold(NamedTuple):
     value: float
-    mismatched: float  # the estimated share of pairs whose target belongs to some other source
+    mismatched: float  # the estimated fraction of pairs whose target belongs to some other source
 
 
 def find_threshold(dataset: Dataset | DatasetDict, scorer: PairScorer, *, seed: int = 0) -> Threshold:
-    """The cut behind `threshold="auto"`, and an estimate of the share of pairs that are mismatched.
+    """The cut behind `threshold="auto"`, and an estimate of the fraction of pairs that are mismatched.
 
     Targets are dealt to the wrong sources to see how mismatched pairs score here. Real pairs seldom score in the lower
     half of that range, so the rows that do tell how many are mismatched. The cut is the one that, by this estimate,
     finds them with the best F1.
+
+    Args:
+        dataset: Of a `DatasetDict`, "train" is used.
+        scorer: `RougeRecall`, `Entailment`, or a `PairScorer` of your own.
+        seed: For the sample of rows.
+
+    Raises:
+        ValueError: There are under 20 complete pairs, or the scorer gives no scores.
     """
     dataset = train_split(dataset)
-    scorer, rng = scorer.fitted(dataset), np.random.default_rng(seed)
-    most = 20_000 if isinstance(scorer, RougeRecall) else 1_000  # a model takes a thousand times as long for a pair
-    pairs = Rows.of(dataset, scorer.inputs).take(rng.permutation(len(dataset))[:most])
-    scorer.check(pairs.schema)
-    pairs = pairs.filter(has_text(pairs[scorer.source]) & has_text(pairs[scorer.target]))
+    judge = Judge.of(scorer, dataset)
+    is_cheap = isinstance(scorer, TableScorer) and not scorer.is_costly
+    most = _MOST_PAIRS if is_cheap else _MOST_COSTLY_PAIRS
+    sample = np.random.default_rng(seed).permutation(len(dataset))[:most]
+    pairs = _complete(Rows.of(dataset, [judge.source, judge.target]).take(sample))
+
+    def scores(shift: int) -> np.ndarray:
+        targets = pairs[judge.target].take(np.roll(np.arange(len(pairs)), shift))
+        table = judge.score(pairs[judge.source], targets)
+        values = as_numbers(table.column(0), table.column_names[0])
+        if not np.isfinite(values).all():
+            raise ValueError(f"{table.column_names[0]!r} is null, NaN or infinite for some pairs. Give each a number.")
+        return values
+
+    shifts = range(1, 1 + min(_MOST_SHIFTS, most // len(pairs)))
+    with cache.job():
+        real = scores(0)
+        mismatched = np.concatenate([scores(shift) for shift in shifts])
+    return _best_cut(np.sort(real), np.sort(mismatched))
+
+
+def _complete(pairs: pa.Table) -> pa.Table:
+    require_text(pairs.schema, pairs.column_names)
+    pairs = pairs.filter(np.all([has_words(column) for column in pairs.columns], axis=0))
     if len(pairs) < _FEWEST_PAIRS:
         raise ValueError(
             f"'auto' needs {_FEWEST_PAIRS} complete pairs, and there are {len(pairs)}. Give a number instead."
         )
-
-    def scores(shift: int) -> np.ndarray:
-        targets = pairs[scorer.target].take(np.roll(np.arange(len(pairs)), shift))
-        table = pa.table({scorer.source: pairs[scorer.source], scorer.target: targets})
-        return scorer.columns_for(Rows(table), shared=True).column(0).to_numpy()
-
-    shifts = range(1, 1 + min(8, most // len(pairs)))
-    return _best_cut(np.sort(scores(0)), np.sort(np.concatenate([scores(shift) for shift in shifts])))
+    return pairs
 
 
 def _best_cut(real: np.ndarray, mismatched: np.ndarray) -> Threshold:
+    """Both arrays of scores are sorted."""
     middle = np.median(mismatched)
-    share = min(1.0, float(np.mean(real <= middle) / np.mean(mismatched <= middle)))
-    if share == 0:
-        return Threshold(round(float(min(middle, real[0])), 3), 0.0)
-    cuts = np.arange(1, 1001) / 1000
+    fraction = min(1.0, float(np.mean(real <= middle) / np.mean(mismatched <= middle)))
+    if fraction == 0:
+        return Threshold(float(np.floor(middle * 1000) / 1000), 0.0)
+    lowest = min(real[0], mismatched[0], 0)
+    highest = max(real[-1], mismatched[-1], 1)
+    cuts = lowest + (highest - lowest) * np.arange(1, 1001) / 1000
     flagged = np.searchsorted(real, cuts) / len(real)
-    caught = share * np.searchsorted(mismatched, cuts) / len(mismatched)
+    caught = fraction * np.searchsorted(mismatched, cuts) / len(mismatched)
     # Chance can make `caught` exceed `flagged`, and no cut catches more rows than it flags.
-    f1 = 2 * np.minimum(caught, flagged) / (flagged + share)
+    f1 = 2 * np.minimum(caught, flagged) / (flagged + fraction)
     best = np.flatnonzero(f1 == f1.max())
-    return Threshold(float(cuts[best[len(best) // 2]]), share)
+    return Threshold(float(cuts[best[len(best) // 2]]), fraction)

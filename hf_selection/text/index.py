@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hf_selection.text import kernels
-from hf_selection.text.arrays import with_room
+from hf_selection.text.arrays import offsets_of, with_room
 from hf_selection.text.scripts import character_classes
 
 
@@ -33,29 +33,40 @@ class Ragged(NamedTuple):
         offsets = offsets_of(lengths)
         if np.all(lengths == 1):
             return Ragged(self.values[starts], offsets)
-        return Ragged(self.values[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])], offsets)
+        shifts = np.repeat(starts - offsets[:-1], lengths)
+        return Ragged(self.values[shifts + np.arange(offsets[-1])], offsets)
 
     def bigrams(self) -> "Ragged":
         """A hash of each two neighbours in a row, of values that are hashes themselves."""
-        seconds = np.delete(np.arange(len(self.values)), self.offsets[:-1][self.lengths > 0])
+        row_starts = self.offsets[:-1][self.lengths > 0]
+        seconds = np.delete(np.arange(len(self.values)), row_starts)
         hashes = self.values[seconds - 1] * np.uint64(3) + self.values[seconds]
         return Ragged(hashes, offsets_of(np.maximum(self.lengths - 1, 0)))
 
     def tolist(self) -> list[list[int]]:
-        values, offsets = self.values.tolist(), self.offsets.tolist()
-        return [values[start:end] for start, end in pairwise(offsets)]
+        values = self.values.tolist()
+        return [values[start:end] for start, end in pairwise(self.offsets.tolist())]
+
+    def occurrences(self) -> "Occurrences":
+        """Which values there are, and how often each row holds them."""
+        distinct = Index()
+        ids = distinct.add(self.values)
+        counts = np.empty(len(ids), np.int64)
+        kernels.count_in_rows(ids, self.offsets, np.zeros(len(distinct), np.int64), counts)
+        return Occurrences(distinct.keys, ids, counts)
 
 
-def offsets_of(lengths: np.ndarray | list[int]) -> np.ndarray:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
-    return offsets
+class Occurrences(NamedTuple):
+    distinct: np.ndarray
+    ids: np.ndarray  # each value's place among the distinct ones
+    counts: np.ndarray  # each value's count in its row, but 0 from its second time there
 
 
 class Index:
     """Numbers keys 0, 1, 2 ... in order of first appearance."""
 
-    def __init__(self, capacity: int = 1 << 14) -> None:
+    def __init__(self, expected: int = 1 << 14) -> None:
+        capacity = 1 << max(expected - 1, 1).bit_length()  # a power of two, as a slot is found by a mask
         self._known = np.zeros(capacity, np.uint64)
         self._slots = np.zeros(4 * capacity, np.int32)
         self._count = 0
@@ -69,7 +80,8 @@ class Index:
 
     def add(self, keys: np.ndarray) -> np.ndarray:
         """The number of each key, new ones included."""
-        ids, done = np.empty(len(keys), np.int64), 0
+        ids = np.empty(len(keys), np.int64)
+        done = 0
         while done < len(keys):
             more, self._count = kernels.number_keys(keys[done:], ids[done:], *self._open_table(), True)
             done += more
@@ -80,21 +92,26 @@ class Index:
         # A word takes two bytes or more, with its separator, unless it ends its row.
         ids = np.empty((offsets[-1] - offsets[0]) // 2 + len(offsets), np.int32)
         scratch = np.empty(3 * (np.diff(offsets).max(initial=0) // 2 + 2), np.uint64)
-        rows, spans, done, before = np.zeros(len(offsets), np.int64), np.zeros(0, np.int64), 0, len(self)
+        rows = np.zeros(len(offsets), np.int64)
+        spans = np.zeros(0, np.int64)
+        known_before = len(self)
+        done = 0
         while done < len(offsets) - 1:
             table = self._open_table()
             spans = with_room(spans, 2 * len(self._known))
             text = data, offsets[done:], character_classes()
             more, self._count = kernels.number_words(*text, scratch, *table, spans, ids, rows[done:])
             done += more
-        return Ragged(ids[: rows[-1]], rows), spans[2 * before : 2 * len(self)].reshape(-1, 2)
+        new_spans = spans[2 * known_before : 2 * len(self)].reshape(-1, 2)
+        return Ragged(ids[: rows[-1]], rows), new_spans
 
     def _open_table(self) -> tuple[np.ndarray, np.ndarray, int]:
         """The table as the kernels take it, with room for at least one more key."""
         if len(self) == len(self._known):
             larger = Index(2 * len(self))
             larger.add(self.keys)
-            self._known, self._slots = larger._known, larger._slots
+            self._known = larger._known
+            self._slots = larger._slots
         return self._slots, self._known, len(self)
 
     def find(self, keys: np.ndarray) -> np.ndarray:

@@ -4,8 +4,6 @@ All release the GIL and are run from plain threads: `parallel=True` would kill a
 Indices in the hot loops are unsigned, which spares numba's check for negative ones.
 """
 
-from typing import Any
-
 import numpy as np
 import xxhash
 from numba import njit, uint64
@@ -13,8 +11,8 @@ from numba import njit, uint64
 from hf_selection.text.compiled import compiled
 from hf_selection.text.scripts import IDEOGRAPH, LETTER, MARK, SEPARATOR
 
-_UNSIGNED: Any = np.array([1, 2, 3, 0x9E3779B97F4A7C15], np.uint64)
-_ONE, _TWO, _THREE, _GOLDEN = _UNSIGNED
+_ONE, _TWO, _THREE = np.array([1, 2, 3], np.uint64)
+_GOLDEN = np.array([0x9E3779B97F4A7C15], np.uint64)[0]
 _ASCII = [chr(point).lower() for point in range(128)]
 _ASCII_CODES = np.array([xxhash.xxh3_64_intdigest(character.encode()) for character in _ASCII], np.uint64)
 _ASCII_MASKS = np.array([character.isalnum() * (2**64 - 1) for character in _ASCII], np.uint64)

@@ -74,16 +74,22 @@ def analyze(words: list[str], stem: bool, language: str | None) -> tuple[list[st
         return [], np.zeros(0, np.int64)
     # Word by word, as most then pass Unicode's quick check. NFKC can put a space in a word, but never a line feed.
     normalize = partial(unicodedata.normalize, "NFKC")
-    lines = _IGNORED.sub("", "\n".join(map(normalize, map(str.casefold, map(normalize, words)))))
+    casefolded = map(str.casefold, map(normalize, words))
+    lines = _IGNORED.sub("", "\n".join(map(normalize, casefolded)))
     points = np.frombuffer(f"\n{lines}".encode("utf-32-le"), "<u4")
-    rules = np.maximum.reduceat(_rule_numbers()[points], np.flatnonzero(points == ord("\n")))
-    folded, tokens, owners = np.array(lines.split("\n"), object), [], []
+    word_starts = np.flatnonzero(points == ord("\n"))
+    rules = np.maximum.reduceat(_rule_numbers()[points], word_starts)
+    folded = np.array(lines.split("\n"), object)
+    tokens: list[str] = []
+    owners = []
     for number in np.unique(rules):
-        rule, places = list(_RULES)[number], np.flatnonzero(rules == number)
+        rule = list(_RULES)[number]
+        places = np.flatnonzero(rules == number)
         group = folded[places].tolist()
         if rule in ("hangul", "unspaced"):
             parts = [_syllable_pairs(word, stem) if rule == "hangul" else _dictionary_words(word) for word in group]
-            group, places = list(chain.from_iterable(parts)), np.repeat(places, list(map(len, parts)))
+            group = list(chain.from_iterable(parts))
+            places = np.repeat(places, list(map(len, parts)))
         elif stem and (language or rule != "none"):
             group = Stemmer.Stemmer(language or rule, 0).stemWords(group)
         tokens += group

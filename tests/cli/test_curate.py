@@ -8,7 +8,7 @@ import tiny
 from datasets import load_dataset
 from transformers import AutoConfig, Trainer
 
-from hf_selection.generation.generator import Generator
+from hf_selection.models.generation import Generator
 
 
 @pytest.fixture
@@ -88,7 +88,8 @@ def test_never_over_files_that_it_did_not_make(data, out, command, ours, name):
 
 @pytest.mark.parametrize("mishap", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
 @pytest.mark.parametrize(
-    ("method", "call"), [("write_bytes", 1), ("write_text", 1), *(("rename", call) for call in (2, 4, 8, 9, 13))]
+    ("method", "call"),
+    [("write_bytes", 1), ("write_text", 1), ("write_bytes", 2), *(("rename", call) for call in (1, 2, 3, 4))],
 )
 def test_a_full_disk_or_ctrl_c_leaves_the_earlier_folder_whole(data, out, command, monkeypatch, mishap, method, call):
     command("curate", data, "--out", out)

@@ -2,9 +2,8 @@ import pytest
 import tiny
 from datasets import Dataset, load_dataset
 
-from hf_selection.core import defaults
-from hf_selection.core.checkpoint import Checkpoint
-from hf_selection.training import classifier
+from hf_selection.data import defaults
+from hf_selection.models.classification import default_encoder
 
 TRAINING = "--epochs", 6, "--batch-size", 8, "--learning-rate", 5e-3
 
@@ -86,8 +85,5 @@ def test_mistakes_are_named_before_training(data, tmp_path, command, options, me
 @pytest.mark.parametrize(
     ("text", "model"), [("a fine film", defaults.ENGLISH_ENCODER), ("ein schöner Film", defaults.MULTILINGUAL_ENCODER)]
 )
-def test_the_default_model_suits_the_language(monkeypatch, models, text, model):
-    asked = []
-    monkeypatch.setattr(classifier, "Checkpoint", lambda name: asked.append(name) or Checkpoint(models["bert"]))
-    classifier.classification_for(Dataset.from_dict({"text": [text]}), ["text"], 2, None, {})
-    assert asked == [model]
+def test_the_default_model_suits_the_language(text, model):
+    assert default_encoder(Dataset.from_dict({"text": [text]}), ["text"]) == model

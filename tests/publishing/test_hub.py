@@ -24,7 +24,7 @@ def hub(monkeypatch):
         return connect(self, address)
 
     monkeypatch.setattr(socket.socket, "connect", only_the_stand_in)
-    monkeypatch.setattr("hf_selection.publishing.hub.HfApi", functools.partial(HfApi, endpoint=server.url))
+    monkeypatch.setattr("hf_selection.publishing.upload.HfApi", functools.partial(HfApi, endpoint=server.url))
     monkeypatch.setattr(constants, "ENDPOINT", server.url)
     template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -116,7 +116,7 @@ def test_a_refused_token_and_a_failed_upload_change_nothing(hub, scored):
     with pytest.raises(PermissionError, match="hf auth login") as refusal:
         hfs.push_to_hub(scored, "me/rows", token="hf_wrong")
     assert "hf_wrong" not in str(refusal.value)
-    with pytest.raises(OSError, match="no file there changed"):
+    with pytest.raises(OSError, match="the dataset there is as it was"):
         hfs.push_to_hub(hfs.select(scored, fraction=0.5), "me/rows")
     assert hub.files["me/rows"] == before
 

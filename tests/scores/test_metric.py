@@ -52,3 +52,35 @@ def test_any_texts_score_as_in_rouge_score(pairs):
     scores = list(map(scorer.score, references, predictions))
     wanted = {name: np.mean([score[name].fmeasure for score in scores]) for name in scores[0]}
     assert hfs.TitleQuality().compute(predictions=predictions, references=references) == pytest.approx(wanted)
+
+
+def test_several_references_score_as_the_best_and_a_bare_string_is_one_text():
+    references = [["dense nets", "sparse models"], ["a b c d", "d c b a x"], "x y"]
+    predictions = ["sparse models", "c b a", "x"]
+    scorer, metric = RougeScorer(["rouge1", "rouge2", "rougeL"], use_stemmer=True), hfs.TitleQuality()
+    scores = [scorer.score_multi(np.ravel(texts), text) for texts, text in zip(references, predictions)]
+    wanted = {name: np.mean([score[name].fmeasure for score in scores]) for name in scores[0]}
+    assert metric.compute(predictions=predictions, references=references) == pytest.approx(wanted)
+    metric.add_batch(predictions=predictions, references=references)
+    assert metric.compute() == pytest.approx(wanted)
+    assert metric.compute(predictions="sparse nets", references="sparse models")["rouge1"] == 0.5
+
+
+def test_for_trainer_takes_batches_that_were_not_concatenated():
+    rows, tokenizer = tiny.pairs(6), tiny.tokenizer()
+    ids = np.array(tokenizer(rows["title"][:]).input_ids)
+    batches = [ids[:4], np.pad(ids[4:], [(0, 0), (0, 2)], constant_values=-100)]
+    assert hfs.TitleQuality().for_trainer(tokenizer, rows)(EvalPrediction(batches, batches))["unsupported"] == 1 / 3
+
+
+def test_in_evaluate_combine():
+    combined = evaluate.combine([hfs.TitleQuality()])
+    combined.add(prediction="a b", reference="a b")
+    combined.add_batch(predictions=["c"], references=["d"])
+    assert combined.compute(sources=["a b", "d"]) == {"rouge1": 0.5, "rouge2": 0.5, "rougeL": 0.5, "unsupported": 0.5}
+
+
+def test_rouge_l_of_long_texts():
+    words = [f"w{number}" for number in range(8000)]
+    halves_swapped = " ".join(words[3000:] + words[:3000])
+    assert hfs.TitleQuality().compute(predictions=[halves_swapped], references=[" ".join(words)])["rougeL"] == 5 / 8

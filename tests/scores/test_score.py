@@ -3,9 +3,10 @@ import pyarrow as pa
 import pytest
 import tiny
 from datasets import ClassLabel, Dataset, DatasetDict, IterableDataset, concatenate_datasets, load_from_disk
+from datasets.table import MemoryMappedTable, concat_tables
 
 import hf_selection as hfs
-from hf_selection.core import recipe
+from hf_selection.data import recipe
 
 
 def expected(dataset):
@@ -53,9 +54,9 @@ def test_column_types_with_nulls_slices_and_chunks(kind):
     assert hfs.score(Dataset(table), hfs.RougeRecall())["rouge_recall"][:] == [0.5, 0, 1, 0]
 
 
-def test_many_pieces_in_threads_equal_one(monkeypatch):
+def test_many_chunks_in_threads_equal_one(monkeypatch):
     rows = tiny.pairs(4000).shuffle(seed=0)
-    monkeypatch.setattr("hf_selection.scores.base._LARGEST_PIECE", 5000)
+    monkeypatch.setattr("hf_selection.runtime.chunks._LARGEST_CHUNK", 5000)
     assert hfs.score(rows, hfs.RougeRecall())["rouge_recall"][:] == expected(rows)
 
 
@@ -83,7 +84,7 @@ def test_features_format_and_description_survive(tmp_path):
     scored.save_to_disk(tmp_path / "saved")
     saved = load_from_disk(tmp_path / "saved")
     assert saved.info.description.startswith("Mine.\n")
-    assert [step["call"] for step in recipe.steps_of(saved)] == ["RougeRecall"]
+    assert [step.call for step in recipe.steps_of(saved)] == ["RougeRecall"]
 
 
 def test_splits_and_streams():
@@ -96,14 +97,34 @@ def test_splits_and_streams():
     assert hfs.score(rows.to_iterable_dataset(), hfs.RougeRecall()).features["rouge_recall"].dtype == "float64"
 
 
-def test_the_cache_follows_settings_and_version(on_disk, monkeypatch):
-    calls, compute = [], hfs.RougeRecall.compute
-    monkeypatch.setattr(hfs.RougeRecall, "compute", lambda self, table: calls.append(1) or compute(self, table))
-    newer = hfs.RougeRecall()
-    newer.version += 1
-    for scorer, total in [(hfs.RougeRecall(), 1), (hfs.RougeRecall(), 1), (hfs.RougeRecall(stem=False), 2), (newer, 3)]:
-        assert hfs.score(on_disk, scorer)["rouge_recall"][:] == expected(on_disk)
-        assert len(calls) == total
+def test_scores_are_of_the_rows_as_they_are_whatever_their_fingerprint(on_disk):
+    """`map` gives an imported function the same fingerprint after it was edited."""
+    for title, recall in [("nothing", 0), (on_disk[0]["abstract"], 1)]:
+        edited = on_disk.map(
+            lambda _, title=title: {"title": title}, new_fingerprint="same", load_from_cache_file=False
+        )
+        assert hfs.score(edited, hfs.RougeRecall())[0]["rouge_recall"] == recall
+
+
+def test_an_imported_tokenizer_that_was_edited(on_disk, monkeypatch):
+    monkeypatch.setattr(tiny, "split", str.split, raising=False)
+    assert hfs.score(on_disk, hfs.RougeRecall(tokenizer=tiny.words))[0]["rouge_recall"] == 0
+    monkeypatch.setattr(tiny, "split", lambda text: ["same"])
+    assert hfs.score(on_disk, hfs.RougeRecall(tokenizer=tiny.words))[0]["rouge_recall"] == 1
+
+
+def test_a_dataset_whose_last_block_is_empty(on_disk):
+    empty = MemoryMappedTable.from_file(on_disk.cache_files[0]["filename"]).slice(0, 0)
+    rows = Dataset(concat_tables([on_disk.data, empty]))
+    assert hfs.score(rows, hfs.RougeRecall())["rouge_recall"][:] == expected(on_disk)
+
+
+def test_dots_name_a_field():
+    rows = Dataset.from_dict({"paper": [{"abstract": "a b", "meta": {"title": "a c"}}, None]})
+    scorer = hfs.RougeRecall("paper.abstract", "paper.meta.title")
+    assert hfs.score(rows, scorer)["rouge_recall"][:] == rows.map(scorer, batched=True)["rouge_recall"][:] == [0.5, 0]
+    with pytest.raises(ValueError, match=r"holds objects, with the keys 'abstract', 'meta'.*'paper\.abstract'"):
+        hfs.score(rows, hfs.Tfidf("paper"))
 
 
 def test_a_scorer_hashes_alike_in_a_fresh_process_that_imports_no_torch(python):

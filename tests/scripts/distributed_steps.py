@@ -11,13 +11,13 @@ import tiny
 from datasets import load_from_disk
 
 import hf_selection as hfs
-from hf_selection.core import models, processes
-from hf_selection.generation.generator import Generator
-from hf_selection.scores import base
+from hf_selection.models import devices
+from hf_selection.models.generation import Generator
+from hf_selection.runtime import chunks, processes
 
 folder, nli, mishap = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
-models.token_budget, base._LARGEST_PIECE = lambda device: 200, 500  # many pieces
-generated, piece = [], Generator._piece
+devices.token_budget, chunks._LARGEST_CHUNK = lambda device: 200, 500  # many chunks
+generated, chunk = [], Generator._chunk
 
 
 def counted(self, table):
@@ -26,10 +26,10 @@ def counted(self, table):
     if mishap == "error" and os.environ["RANK"] == "1":
         raise RuntimeError("only here")
     generated.append(len(table))
-    return piece(self, table)
+    return chunk(self, table)
 
 
-Generator._piece = counted
+Generator._chunk = counted
 early = oracle.trainer(folder / "early", max_steps=2) if mishap == "trainer first" else None
 rows = load_from_disk(folder / "rows").shuffle(seed=0)
 scorers = (

@@ -71,3 +71,24 @@ def test_rows_never_seen_go_last():
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         hfs.prune(Dataset.from_dict({"label": [0, 1]}), **options)
+
+
+def test_nothing_measured_gives_no_result():
+    unseen = tracked([np.nan] * 4, times_seen=[0] * 4)
+    with pytest.raises(ValueError, match="saw none of these rows"):
+        hfs.prune(unseen, 0.5)
+    with pytest.raises(ValueError, match="null or NaN in every row"):
+        hfs.prune(tracked([0.9] * 4, margin=[np.nan] * 4), label="label", method="clean")
+
+
+def test_lists_of_tags_are_no_classes():
+    rows = tracked([0.9, 0.1, 0.9, 0.9], label=[[0, 1], [0, 2], [1, 1, 0], [2, 2]])
+    with pytest.raises(ValueError, match="holds lists of labels"):
+        hfs.prune(rows, label="label", method="clean")
+    with pytest.raises(ValueError, match="most of which occur once"):
+        hfs.prune(rows, 0.5, label="label")
+
+
+def test_a_class_that_was_never_forgotten_keeps_a_row():
+    rows = tracked([0.9] * 4, forgetting_events=[1, 0, 0, 0], label=["a", "a", "b", "b"])
+    assert hfs.prune(rows, method="forgotten", label="label")["label"][:] == ["a", "b"]

@@ -1,6 +1,7 @@
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import tiny
 from datasets import Dataset, DatasetDict
@@ -19,14 +20,17 @@ SCORE = st.sampled_from([0.0, 0.5, 1.0, None, float("nan")])
     st.sampled_from(["highest", "lowest"]),
 )
 def test_count_shares_order_and_ranking(rows, fraction, keep):
-    scores, labels = map(list, zip(*rows))
+    scores, labels = map(list, zip(*rows, (0.5, "a")))
+    rows = scores
     data = Dataset.from_dict({"score": scores, "label": labels, "place": range(len(rows))})
     kept = hfs.select(data, "score", fraction=fraction, keep=keep, label="label")["place"][:]
     assert len(kept) == round(fraction * len(rows)) and kept == sorted(kept)
     ranks = np.nan_to_num(np.array(scores, float) * (-1 if keep == "highest" else 1), nan=9)
+    spared = max(0, sum(size * len(kept) < len(rows) for size in Counter(labels).values()) - 1)  # classes too small
     for label, size in Counter(labels).items():
         taken = [ranks[row] for row in kept if labels[row] == label]
-        assert abs(len(taken) - size * len(kept) / len(rows)) < 1
+        assert abs(len(taken) - size * len(kept) / len(rows)) < 1 + spared
+        assert taken or label is None or len(kept) < len(set(labels) - {None})
         assert sorted(taken) == sorted(rank for rank, own in zip(ranks, labels) if own == label)[: len(taken)]
 
 
@@ -101,3 +105,16 @@ def test_the_rows_taken_are_those_that_a_sort_puts_first(rows):
     ranks = first * 4 + np.nan_to_num(second, posinf=2, nan=3)
     for members in (classes == number for number in range(3)):
         assert ranks[members & keep].max(initial=0) <= ranks[members & ~keep].min(initial=9)
+
+
+def test_a_column_without_any_score_is_refused():
+    rows = Dataset.from_dict({"margin": pa.array([None] * 4, pa.float64())})
+    for options in ({"fraction": 0.5}, {"threshold": 0}):
+        with pytest.raises(ValueError, match="null or NaN in every row"):
+            hfs.select(rows, "margin", **options)
+
+
+def test_rare_classes_keep_a_row():
+    rows = Dataset.from_dict({"label": ["common"] * 96 + ["a", "b", "c", "d"]})
+    kept = hfs.select(rows, fraction=0.1, label="label")
+    assert Counter(kept["label"]) == {"common": 6, "a": 1, "b": 1, "c": 1, "d": 1}

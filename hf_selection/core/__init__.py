@@ -1,1 +1,0 @@
-"""What every step shares: reading and adding columns, recipes, processes and models."""

@@ -1,0 +1,1 @@
+"""Rows, columns, row identity, labels, the recipe, and readers of files."""

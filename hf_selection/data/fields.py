@@ -1,0 +1,101 @@
+"""Naming a column, or with dots a field inside one: `translation.en`."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hf_selection.data.arguments import quoted
+from hf_selection.text.arrays import Column, is_text
+
+
+def path_of(schema: pa.Schema | pa.StructType, name: str) -> list[str] | None:
+    """The column and the fields that a name leads through, if it leads anywhere. A name with dots of its own wins."""
+    if schema.get_field_index(name) >= 0:
+        return [name]
+    parts = name.split(".")
+    for cut in range(1, len(parts)):
+        head = ".".join(parts[:cut])
+        if schema.get_field_index(head) < 0 or not pa.types.is_struct(schema.field(head).type):
+            continue
+        rest = path_of(schema.field(head).type, ".".join(parts[cut:]))
+        if rest is not None:
+            return [head, *rest]
+    return None
+
+
+def type_of(schema: pa.Schema, name: str) -> pa.DataType | None:
+    """The type of what a name leads to, or None where there is no such column."""
+    path = path_of(schema, name)
+    if path is None:
+        return None
+    kind = schema
+    for part in path:
+        kind = kind.field(part).type
+    return kind
+
+
+def values_of(table: pa.Table, name: str) -> pa.ChunkedArray:
+    column, *fields = require_path(table.schema, name)
+    return pc.struct_field(table[column], fields) if fields else table[column]
+
+
+def with_field(column: Column, fields: list[str], values: Column) -> Column:
+    """A column of objects in which the field at this path holds `values`."""
+    if not fields:
+        return values
+    objects = _contiguous(column)
+    children = dict(zip(objects.type.names, objects.flatten()))
+    children[fields[0]] = _contiguous(with_field(children[fields[0]], fields[1:], values))
+    return pa.StructArray.from_arrays(list(children.values()), list(children), mask=objects.is_null())
+
+
+def _contiguous(column: Column) -> pa.Array:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def require_path(schema: pa.Schema, name: str, remedy: str = "") -> list[str]:
+    path = path_of(schema, name)
+    if path is None:
+        raise ValueError(f"No column {name!r}. The columns are: {quoted(schema.names)}. {remedy}".strip())
+    return path
+
+
+def require_columns(schema: pa.Schema, names: Iterable[str], remedy: str = "") -> None:
+    for name in names:
+        require_path(schema, name, remedy)
+
+
+def require_text(schema: pa.Schema, names: Iterable[str]) -> None:
+    for name in names:
+        require_path(schema, name)
+        kind = type_of(schema, name)
+        refuse_objects(kind, name)
+        if not is_text(kind):
+            raise ValueError(f"Column {name!r} holds {kind}, not text. Name a column of strings or lists of strings.")
+
+
+def refuse_objects(kind: pa.DataType, name: str) -> None:
+    if pa.types.is_struct(kind) and kind.names:
+        raise ValueError(
+            f"Column {name!r} holds objects, with the keys {quoted(kind.names)}. "
+            f"Name one with a dot, as in '{name}.{kind.names[0]}'."
+        )
+
+
+def find_column(present: Iterable[str], name: str) -> str | None:
+    """The column with this name, or else the one whose name differs only in letter case or surrounding spaces.
+
+    Raises:
+        ValueError: Several columns differ so.
+    """
+    found = [column for column in present if folded(column) == folded(name)]
+    if name in found:
+        return name
+    if len(found) > 1:
+        raise ValueError(f"Both {found[0]!r} and {found[1]!r} could be the column {name!r}. Give the exact name.")
+    return found[0] if found else None
+
+
+def folded(name: str) -> str:
+    return name.strip().casefold()

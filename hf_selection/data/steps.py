@@ -1,0 +1,156 @@
+"""The steps of a recipe: what one call did, with the arguments that would do it again."""
+
+from dataclasses import asdict, dataclass, field
+
+from hf_selection import __version__
+from hf_selection.data.defaults import Direction, OnUnsupported, TrackedMethod
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """What all steps have.
+
+    Attributes:
+        call: The public name that was called.
+        columns: The columns that it made.
+        removed: How many rows it removed, by reason.
+        id: Tells this step from an equal one that was taken on other rows, or at another time.
+        follows: The id of the step before it. Concatenated datasets have several such chains.
+    """
+
+    call: str
+    columns: list[str] = field(default_factory=list)
+    removed: dict[str, int] = field(default_factory=dict)
+    version: str = __version__
+    id: str = ""
+    follows: str = ""
+
+    def code(self) -> str:
+        """Python that takes this step on `dataset`."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreStep(Step):
+    """`score` with one scorer, whose class is `call`.
+
+    Attributes:
+        settings: The scorer's own account of what decides its values.
+        inputs: The columns that it read.
+        algorithm: The version of our scorer, or None for one of the user's.
+        checksum: Of the rows' inputs and scores together, to tell later whether the scores are still theirs.
+    """
+
+    settings: dict[str, object]
+    inputs: list[str]
+    algorithm: int | None = None
+    checksum: str | None = None
+
+    @property
+    def has_custom_tokenizer(self) -> bool:
+        return str(self.settings.get("tokenizer")).startswith("custom")
+
+    def code(self) -> str:
+        if self.algorithm is None:
+            return f"# your scorer: {self.call!r}, with {self.settings!r}\ndataset = hfs.score(dataset, your_scorer)"
+        given = {name: value for name, value in self.settings.items() if name not in ("tokenizer", "fitted_on")}
+        tokenizer = ", tokenizer=your_tokenizer" if self.has_custom_tokenizer else ""
+        return f"dataset = hfs.score(dataset, hfs.{self.call}({keywords(given)}{tokenizer}))"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectSettings:
+    by: str | None = None
+    fraction: float | None = None
+    threshold: float | None = None
+    keep: Direction = "highest"
+    label: str | None = None
+    seed: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectStep(Step):
+    call: str = "select"
+    settings: SelectSettings
+    mismatched: float | None = None  # the estimate that came with the threshold "auto"
+
+    def code(self) -> str:
+        return f"dataset = hfs.select(dataset, {keywords(asdict(self.settings))})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PruneSettings:
+    fraction: float | None = None
+    label: str | None = None
+    method: TrackedMethod = "soft"
+    seed: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class PruneStep(Step):
+    call: str = "prune"
+    settings: PruneSettings
+
+    def code(self) -> str:
+        return f"dataset = hfs.prune(dataset, {keywords(asdict(self.settings))})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    """The training run that was tracked, as far as it is known."""
+
+    model: str | None = None
+    steps: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    seed: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrackStep(Step):
+    """`track`, or the `add_columns` of a `ForgettingCallback` or a `Tracker`, as `call` says."""
+
+    settings: RunSettings
+    arguments: dict[str, object] = field(default_factory=dict)  # of `track`
+
+    def code(self) -> str:
+        if self.call == "track":
+            return f"dataset = hfs.track(dataset, {keywords(self.arguments)})"
+        if self.call == "Tracker":
+            return "# after training with `tracker.update`\ndataset = tracker.add_columns(dataset)"
+        note = f"# after training with callbacks=[forgetting]: {keywords(asdict(self.settings))}"
+        return f"{note}\ndataset = forgetting.add_columns(dataset)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateSettings:
+    source: str
+    target: str
+    threshold: float | None
+    by: str
+    on_unsupported: OnUnsupported
+    candidates: int
+    prompt: str
+    max_length: int
+    dtype: str
+    seed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateStep(Step):
+    call: str = "augment_with_generated"
+    settings: GenerateSettings
+    options: dict[str, object] = field(default_factory=dict)  # the keywords for `generate`
+    model: str
+    weights: str  # a digest
+    mismatched: float | None = None
+
+    def code(self) -> str:
+        note = f"# the model: {self.model!r}, with weights {self.weights!r}"
+        arguments = keywords(asdict(self.settings) | self.options)
+        return f"{note}\ndataset = hfs.augment_with_generated(dataset, model, tokenizer, {arguments})"
+
+
+def keywords(arguments: dict[str, object]) -> str:
+    """`name=value` for each argument that is set."""
+    return ", ".join(f"{name}={value!r}" for name, value in arguments.items() if value is not None)

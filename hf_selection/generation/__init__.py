@@ -1,1 +1,0 @@
-"""Writing new targets with a model."""

@@ -1,0 +1,1 @@
+"""Whole jobs: typed settings in, a result out."""

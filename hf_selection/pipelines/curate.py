@@ -1,0 +1,281 @@
+"""`curate`: remove or regenerate the targets that their sources do not support (Glazkova)."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, get_args
+
+import numpy as np
+from datasets import Dataset
+
+from hf_selection.data import defaults
+from hf_selection.data.arguments import check_choice
+from hf_selection.data.columns import keep_rows, refuse_overwrite, with_columns, with_steps
+from hf_selection.data.defaults import OnUnsupported, ScorerName
+from hf_selection.data.readers.options import ReadOptions
+from hf_selection.data.rows import Rows
+from hf_selection.data.splits import splits_of
+from hf_selection.data.stored import public_name
+from hf_selection.models.options import TrainingOptions
+from hf_selection.pipelines.findings import Finding
+from hf_selection.pipelines.result import Outcome, Result, call_code
+from hf_selection.pipelines.sources import DataSource, Loaded, load
+from hf_selection.publishing.columns import QuotedColumns
+from hf_selection.publishing.tasks import CurateTask
+from hf_selection.repair.targets import check_pair
+from hf_selection.runtime import cache
+from hf_selection.scores.base import Scorer
+from hf_selection.scores.pairs import PairScorer, check_pair_scorer
+from hf_selection.scores.rouge import RougeRecall
+from hf_selection.selection.reasons import Reasons
+from hf_selection.selection.support import (
+    STILL_UNSUPPORTED,
+    Support,
+    ThresholdOption,
+    check_threshold,
+    complete_pairs,
+    rows_where,
+)
+from hf_selection.text.arrays import has_words
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+    from hf_selection.models.finetuning import Finetuning
+
+
+def curate(
+    data: DataSource,
+    *,
+    source: str = "abstract",
+    target: str = "title",
+    threshold: ThresholdOption = None,
+    scorer: ScorerName | PairScorer | None = None,
+    scorer_model: str | None = None,
+    language: str | None = None,
+    stem: bool = True,
+    regenerate: str | None = None,
+    on_unsupported: OnUnsupported = "drop",
+    candidates: int | None = None,
+    prompt: str | None = None,
+    epochs: float | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    max_length: int | None = None,
+    shard: bool = False,
+    seed: int = 0,
+    encoding: str = "utf-8",
+    columns: Sequence[str] | None = None,
+    config: str | None = None,
+) -> Result:
+    """Score each pair of the train split, and remove those under the threshold or without a source or target.
+
+    With `regenerate`, a model is trained on the kept rows and rewrites the others, and is then trained afresh on the
+    result. An interrupted job goes on from its last finished epoch or batch of generations.
+
+    Args:
+        data: A `Dataset`, a `DatasetDict`, a file, a folder, or a Hub id.
+        source: The column of long texts, in any letter case. Dots name a field within a column.
+        target: The column that they should support.
+        threshold: The score to reach, or "auto". By default 0.8, and for "entailment" that the row is `entailed`.
+        scorer: "rouge", "rouge-idf", "entailment", or a `PairScorer`. By default "rouge", and for "auto" "rouge-idf".
+        scorer_model: The model for "entailment".
+        language, stem: As for `RougeRecall`.
+        regenerate: The Hub id or folder of the model to train.
+        on_unsupported, candidates, prompt: As for `augment_with_generated`, but a row that fails again is dropped.
+        epochs, batch_size, learning_rate, max_length: By default 3, 4 for each process, 4e-5, and 256 tokens.
+        shard: Whether to divide the model among the processes of a launch, by FSDP2.
+        seed: For training, sampling and "auto".
+        encoding: Of text files.
+        columns: The names of the columns, for files without a header.
+        config: Of a Hub dataset.
+
+    Returns:
+        The rows that stay, those that were removed with their reasons, and the model.
+
+    Raises:
+        ValueError: The data cannot be read, a column is missing, the arguments do not go together, or no row passes.
+
+    Example:
+        >>> pairs = Dataset.from_dict({"abstract": ["We prune networks."] * 2, "title": ["Pruning networks", "Cats"]})
+        >>> curate(pairs).removed["reason"][:]
+        ['rouge_recall under 0.8']
+    """
+    training = TrainingOptions(
+        model=None if regenerate is None else str(regenerate),
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        max_length=max_length,
+        prompt=prompt,
+        shard=shard or None,
+    )
+    settings = CurateSettings(
+        source=source,
+        target=target,
+        threshold=threshold,
+        scorer=scorer,
+        scorer_model=scorer_model,
+        language=language,
+        stem=stem,
+        on_unsupported=on_unsupported,
+        candidates=candidates,
+        seed=seed,
+        training=training,
+    )
+    loaded = load(data, ReadOptions([source, target], encoding, columns), config)
+    with cache.job():
+        return _Job(loaded, settings).run()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CurateSettings:
+    """The arguments of `curate` that decide its result."""
+
+    source: str
+    target: str
+    threshold: ThresholdOption
+    scorer: ScorerName | PairScorer | None
+    scorer_model: str | None
+    language: str | None
+    stem: bool
+    on_unsupported: OnUnsupported
+    candidates: int | None
+    seed: int
+    training: TrainingOptions
+
+    def __post_init__(self) -> None:
+        check_choice(self.on_unsupported, "on_unsupported", get_args(OnUnsupported))
+        if isinstance(self.scorer, str):
+            check_choice(self.scorer, "scorer", get_args(ScorerName))
+        elif self.scorer is not None:
+            check_pair_scorer(self.scorer)
+        check_threshold(self.threshold, self.scorer)
+        if self.candidates is not None and self.candidates < 1:
+            raise ValueError(f"`candidates=` must be 1 or more, not {self.candidates}.")
+        tunes_regeneration = self.training.tunes_training or self.candidates or self.on_unsupported != "drop"
+        if tunes_regeneration and self.training.model is None:
+            raise ValueError("The options for training and generation need a model in `regenerate=`.")
+        if self.scorer_model and self.scorer != "entailment":
+            raise ValueError("`scorer_model=` needs `scorer='entailment'`.")
+
+    def pair_scorer(self, source: str, target: str) -> PairScorer:
+        if self.scorer == "entailment":
+            from hf_selection.scores.entailment import Entailment
+
+            return Entailment(source, target, self.scorer_model or defaults.ENTAILMENT_MODEL)
+        if self.scorer is None or isinstance(self.scorer, str):
+            idf = self.scorer == "rouge-idf" or (self.scorer is None and self.threshold == "auto")
+            return RougeRecall(source, target, stem=self.stem, language=self.language, idf=idf)
+        if (self.scorer.source, self.scorer.target) != (source, target):
+            raise ValueError(f"The scorer reads other columns than the source {source!r} and the target {target!r}.")
+        return self.scorer
+
+    def code(self) -> str:
+        """The call, without local paths."""
+        arguments = vars(self) | asdict(self.training)
+        del arguments["training"]
+        arguments["regenerate"] = self.training.model and public_name(arguments.pop("model"))
+        arguments["scorer_model"] = self.scorer_model and public_name(self.scorer_model)
+        if not isinstance(self.scorer, str | None):
+            arguments["scorer"] = _Verbatim("your_scorer")
+        return call_code("curate", arguments)
+
+
+class _Verbatim(str):
+    __repr__ = str.__str__
+
+
+class _Job:
+    def __init__(self, loaded: Loaded, settings: CurateSettings) -> None:
+        self.loaded = loaded
+        self.settings = settings
+        self.source = loaded.column(settings.source, "source")
+        self.target = loaded.column(settings.target, "target")
+        self.reasons = Reasons(len(loaded.train))
+        self._started = time.perf_counter()
+
+    def run(self) -> Result:
+        scored, support = self._judge_rows()
+        outcome = Outcome(scored, scored, self.reasons, self._task(), QuotedColumns(pair=(self.source, self.target)))
+        findings = _findings(support, len(scored))
+        if self.settings.training.model is None:
+            outcome = replace(outcome, changed=with_steps(scored, support.step(self.reasons.counts())))
+            return Result.of(self.loaded, outcome, findings, call=self.settings.code())
+
+        from hf_selection.models.finetuning import finetuning_for
+
+        kept = keep_rows(scored, self.reasons.keep)
+        finetuning = finetuning_for(kept, self.source, self.target, self.settings.training)
+        model = self._train(finetuning, kept)
+        changed = self._regenerate(scored, support, finetuning, model)
+        outcome = replace(outcome, changed=changed, task=replace(self._task(), training=finetuning.options()))
+        if self.reasons.keep.sum() > len(kept):  # otherwise the first model was trained on these very rows
+            del model
+            model = self._train(finetuning, keep_rows(changed, self.reasons.keep))
+        return Result.of(self.loaded, outcome, findings, model, finetuning.model.tokenizer, self.settings.code())
+
+    def _judge_rows(self) -> tuple[Dataset, Support]:
+        """Score the rows, and give a reason to those that cannot stay as they are."""
+        train = self.loaded.train
+        settings = self.settings
+        check_pair(train, self.source, self.target, regenerates=settings.training.model is not None)
+        self.reasons.remove(~rows_where(has_words, train, self.source), f"no {settings.source}")
+        self.reasons.remove(~rows_where(has_words, train, self.target), f"no {settings.target}")
+        if not self.reasons.keep.any():
+            raise ValueError(
+                f"No row has both {self.source!r} and {self.target!r}, so nothing is left to train on. "
+                "Check `source=` and `target=`."
+            )
+        scorer = settings.pair_scorer(self.source, self.target)
+        refuse_overwrite(train, scorer.output_names if isinstance(scorer, Scorer) else [])
+        scored, support = Support.measure(train, scorer, settings.threshold, settings.seed)
+        self.reasons.remove(~support.rows_passing(scored), support.failure)
+        if not self.reasons.keep.any():
+            raise ValueError(
+                f"Every row is {support.failure}, so nothing is left to train on. "
+                "Lower `threshold=`, or check `source=` and `target=`."
+            )
+        return scored, support
+
+    def _train(self, finetuning: "Finetuning", rows: Dataset) -> "PreTrainedModel":
+        validation = splits_of(self.loaded.data).get("validation")
+        if validation is not None:
+            validation = keep_rows(validation, complete_pairs(validation, self.source, self.target))
+        return finetuning.run(rows, validation, self.settings.seed, resumable=True)
+
+    def _regenerate(
+        self, scored: Dataset, support: Support, finetuning: "Finetuning", model: "PreTrainedModel"
+    ) -> Dataset:
+        """All rows, with new targets where they were weak. Those that were tried get their final reasons."""
+        from hf_selection.models.generation import Generator
+        from hf_selection.repair.regeneration import regenerate
+
+        settings = self.settings
+        generator = Generator(
+            model,
+            finetuning.model.tokenizer,
+            Rows.of(scored, [self.target]),
+            max_length=finetuning.hyperparameters.max_length,
+            seed=settings.seed,
+            candidates=settings.candidates or defaults.CANDIDATES,
+        )
+        regeneration = regenerate(scored, generator, support, settings.on_unsupported)
+        changed = with_columns(scored, regeneration.columns)
+        lacks_target = ~rows_where(has_words, changed, self.target)
+        goes = regeneration.failed if settings.on_unsupported == "drop" else regeneration.tried & lacks_target
+        self.reasons.restore(np.flatnonzero(regeneration.tried))
+        self.reasons.remove(goes, STILL_UNSUPPORTED)
+        return with_steps(changed, replace(regeneration.step, removed=self.reasons.counts()))
+
+    def _task(self) -> CurateTask:
+        seconds = round(time.perf_counter() - self._started, 1)
+        return CurateTask(source=self.source, target=self.target, language=self.settings.language, seconds=seconds)
+
+
+def _findings(support: Support, rows: int) -> list[Finding]:
+    if support.mismatched is None:
+        return []
+    estimate = f"an estimated {support.mismatched:.1%} of the pairs are mismatched"
+    summary = f"Chose the threshold {support.threshold:g}; {estimate}."
+    return [Finding("mismatched", round(support.mismatched * rows), summary)]

@@ -1,0 +1,1 @@
+"""Mending rows instead of removing them."""

@@ -1,0 +1,1 @@
+"""Processes, chunks of work, the cache, and files that are written whole."""

@@ -1,0 +1,80 @@
+"""What the tracked columns say of each row: how hard it is, and whether its label is suspect."""
+
+import numpy as np
+from datasets import Dataset
+
+from hf_selection.data.rows import read_numbers
+from hf_selection.selection.quotas import class_medians
+from hf_selection.selection.select import scores_of
+
+_DOUBTFUL = 0.5  # of the class's median confidence
+_ROWS_A_PERIOD = 100
+_MOST_PERIODS = 50
+
+
+def suspects(dataset: Dataset, classes: np.ndarray) -> np.ndarray:
+    """Rows for which the model preferred another class, and whose label it believed far less than the class's others.
+
+    The second test spares a rare class, most of whose rows lose to the common one.
+    """
+    suspect = np.zeros(len(dataset), bool)
+    if not {"margin", "confidence"} <= set(dataset.column_names):
+        return suspect
+    confidence = read_numbers(dataset, "confidence")
+    known = np.flatnonzero(~np.isnan(confidence))
+    usual_at_the_time = class_medians(confidence[known], _periods(dataset, known))
+    relative = confidence[known] / np.maximum(usual_at_the_time, 1e-12)
+    suspect[known] = relative < _DOUBTFUL * class_medians(relative, classes[known])
+    return suspect & (read_numbers(dataset, "margin") < 0)
+
+
+def lowest_margins(dataset: Dataset, suspect: np.ndarray, most: int) -> np.ndarray:
+    """The rows whose labels most deserve a check: the suspects first, and among equals the lowest margin.
+
+    In a small set, a wrong label is soon learned by heart. It then is no suspect, but its margin is still the lowest.
+    """
+    margin = read_numbers(dataset, "margin")
+    order = np.lexsort([margin, ~suspect])
+    return order[: min(most, np.count_nonzero(~np.isnan(margin)))]
+
+
+def difficulty(dataset: Dataset) -> np.ndarray:
+    """How far each row is from learned, above 0 and up to 1."""
+    confidence = read_numbers(dataset, "confidence").astype(np.float64)
+    known = np.flatnonzero(~np.isnan(confidence))
+    if not len(known):  # `correct` gave only right or wrong
+        return np.where(scores_of(dataset, "forgetting_events") > 0, 1, 0.25)
+    confidence[known] = _as_if_seen_last(confidence[known], _periods(dataset, known))
+    return np.maximum(1 - confidence, 1e-6)
+
+
+def is_one_pass(times_seen: np.ndarray) -> bool:
+    """By the median, as distributed training shows a few rows twice to fill its last batch."""
+    seen = times_seen[times_seen > 0]
+    return not len(seen) or bool(np.median(seen) <= 1)
+
+
+def _as_if_seen_last(confidence: np.ndarray, periods: np.ndarray) -> np.ndarray:
+    """Give each row the confidence of the row that has its rank among those of the last period."""
+    sizes = np.bincount(periods)
+    if len(sizes) == 1:
+        return confidence
+    last = np.sort(confidence[periods == periods.max()])
+    starts = np.cumsum(sizes) - sizes
+    rank_in_period = np.arange(len(confidence)) - np.repeat(starts, sizes)
+    quantiles = (rank_in_period + 0.5) / np.repeat(sizes, sizes)
+    adjusted = np.empty(len(confidence))
+    adjusted[np.lexsort([confidence, periods])] = last[(quantiles * len(last)).astype(int)]
+    return adjusted
+
+
+def _periods(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """After a single epoch, which of these rows met the model at about the same stage. Otherwise all did."""
+    has_steps = {"first_step", "times_seen"} <= set(dataset.column_names)
+    if not (len(rows) and has_steps and is_one_pass(read_numbers(dataset, "times_seen"))):
+        return np.zeros(len(rows), np.int64)
+    steps = read_numbers(dataset, "first_step")[rows]
+    fewest = min(4, 1 + len(rows) // 16)
+    count = np.clip(len(rows) // _ROWS_A_PERIOD, fewest, _MOST_PERIODS)
+    rows_before = np.searchsorted(np.sort(steps), steps)
+    return np.unique(rows_before * count // len(rows), return_inverse=True)[1]

@@ -1,0 +1,1 @@
+"""Recording how each row fares during training."""

@@ -1,1 +1,0 @@
-"""Callbacks for a stock Trainer, and the short training runs behind the commands."""
