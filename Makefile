@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-gpu lint benchmark
 
 demo: .venv/package
 	$(BIN)/hf-selection curate hf_selection/sample --out demo-output --regenerate google-t5/t5-small --learning-rate 3e-4
 
 test: .venv/dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+
+test-gpu: .venv/dev
+	$(BIN)/pytest tests/gpu
 
 lint: .venv/dev
 	$(BIN)/ruff check .

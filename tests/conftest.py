@@ -46,17 +46,27 @@ def models(tmp_path_factory):
 
 
 @pytest.fixture
-def python():
+def address():
+    """The options of `accelerate launch` for a free port on the loopback address."""
+
+    def options():
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            return ["--main_process_ip", "127.0.0.1", "--main_process_port", probe.getsockname()[1]]
+
+    return options
+
+
+@pytest.fixture
+def python(address):
     """Run Python with these arguments, in one process or under `accelerate launch` in several."""
 
-    def run(*arguments, processes=1, check=True, **options):
+    def run(*arguments, processes=1, check=True, variables=None, **options):
         launcher = []
         if processes > 1:
-            with socket.socket() as probe:
-                probe.bind(("127.0.0.1", 0))
-                address = ["--main_process_ip", "127.0.0.1", "--main_process_port", probe.getsockname()[1]]
-            launcher = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", processes, *address]
+            launcher = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", processes, *address()]
         environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+        environment |= variables or {}
         command = list(map(str, [sys.executable, *launcher, *arguments]))
         result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400, **options)
         assert not check or result.returncode == 0, result.stderr[-8000:]

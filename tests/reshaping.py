@@ -1,4 +1,4 @@
-"""Any sequence of what users do to a dataset between our calls. Each row has a unique `uid`, for the tests to follow."""
+"""Any sequence of what users do to a dataset between our calls. The tests follow each row by its `uid`."""
 
 from datasets import concatenate_datasets
 from hypothesis import strategies as st

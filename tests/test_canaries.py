@@ -10,9 +10,12 @@ import transformers
 from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
 from accelerate.state import AcceleratorState
 from accelerate.utils import concatenate, send_to_device
+from datasets import concatenate_datasets
 from torch.utils.data import DataLoader
 from torch.utils.data._utils.pin_memory import pin_memory
 from transformers.trainer_callback import CallbackHandler
+
+from hf_selection.tracking import caller
 
 
 class Parcel:
@@ -73,3 +76,44 @@ def test_datasets_hands_map_its_arrow_table_and_keeps_a_shuffle_apart():
     assert rows.map(lambda batch: {"n": [len(batch.pa_table) + len(batch.keys_to_format)] * 2}, batched=True)["n"][
         :
     ] == [4, 4]
+
+
+def test_a_callback_finds_its_trainer_and_checkpoint_and_can_stand_in_for_saving_the_state(tmp_path):
+    class Probe(transformers.TrainerCallback):
+        def on_train_begin(self, args, state, control, **_):
+            found.append(
+                (caller.calling(transformers.Trainer), caller.resumed_checkpoints()[:1], caller.trial_folder())
+            )
+            save = state.save_to_json
+            state.save_to_json = lambda path: saved.append(sorted(tmp_path.glob("checkpoint-*"))) or save(path)
+
+    found, saved = [], []
+    for steps in (1, 2):
+        trainer = oracle.trainer(
+            tmp_path, callbacks=[Probe()], max_steps=steps, save_strategy="steps", save_total_limit=1
+        )
+        trainer.train(resume_from_checkpoint=steps == 2)
+    assert found[1] == (trainer, [tmp_path / "checkpoint-1"], str(tmp_path))
+    assert len(saved[1]) == 2  # before the older checkpoint is deleted
+
+
+def test_private_parts_of_datasets():
+    rows = tiny.pairs(3)
+    assert rows._fingerprint != rows.shuffle(seed=0)._fingerprint
+    assert rows.to_iterable_dataset().with_format("numpy")._formatting.format_type == "numpy"
+    assert len(concatenate_datasets([rows, rows]).data.blocks) >= 1
+
+
+def test_private_parts_of_torch():
+    assert isinstance(torch.cpu._is_avx512_bf16_supported(), bool)
+    if torch.backends.mkldnn.is_available():
+        product = torch.ops.mkldnn._linear_pointwise(torch.ones(1, 2), torch.ones(3, 2), None, "none", [], "")
+        assert product.tolist() == [[2, 2, 2]]
+    loader = DataLoader([1], num_workers=1, persistent_workers=True)
+    assert list(loader) and loader._iterator is not None
+
+
+def test_private_parts_of_a_model():
+    model = tiny.model("Seq2SeqLM", "t5")
+    assert model.config._attn_implementation in ("eager", "sdpa")
+    assert "wo" in model._keep_in_fp32_modules and not model._keep_in_fp32_modules_strict

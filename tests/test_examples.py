@@ -42,7 +42,18 @@ def test_prune_causal(example, models, tmp_path):
     assert Dataset.from_json("causal/kept.jsonl")["times_seen"][:] == [1] * 10
 
 
-@pytest.mark.parametrize("module", ["scores.rouge", "scores.score", "scores.metric", "selection.select"])
+@pytest.mark.parametrize(
+    "module",
+    [
+        "scores.rouge",
+        "scores.score",
+        "scores.metric",
+        "selection.select",
+        "scores.base",
+        "tracking.tracker",
+        "pipelines.curate",
+    ],
+)
 def test_docstrings(module):
     result = doctest.testmod(importlib.import_module(f"hf_selection.{module}"))
     assert result.attempted and not result.failed

@@ -3,11 +3,16 @@
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from safetensors.torch import save_model
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME
+from transformers.utils import SAFE_WEIGHTS_NAME
 
 from hf_selection.data.digests import digest
 from hf_selection.runtime import cache, processes
+from hf_selection.runtime.files import replacing
 
 
 def checkpoint_folder(key: Callable[[], str]) -> Path:
@@ -38,6 +43,20 @@ def last_whole_checkpoint(folder: Path) -> str | None:
     return str(steps[last]) if last else None
 
 
+class SaveWeightsOnEachMachine(TrainerCallback):
+    """Under `save_on_each_node`, the Trainer leaves the weights to `save_pretrained`, which writes only on one."""
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        checkpoint = Path(str(args.output_dir), f"checkpoint-{state.global_step}")
+        if args.should_save and not _has_weights(checkpoint):
+            with replacing(checkpoint / SAFE_WEIGHTS_NAME) as draft:
+                save_model(kwargs["model"], str(draft))
+
+
+def _has_weights(checkpoint: Path) -> bool:
+    return any(checkpoint.glob("model*.safetensors"))
+
+
 def _is_whole(checkpoint: Path) -> bool:
     state = checkpoint / TRAINER_STATE_NAME  # the last file that the Trainer writes
-    return state.exists() and state.read_bytes().rstrip().endswith(b"\n}")
+    return _has_weights(checkpoint) and state.exists() and state.read_bytes().rstrip().endswith(b"\n}")

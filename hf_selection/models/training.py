@@ -31,7 +31,7 @@ from hf_selection.data.stored import public_name
 from hf_selection.models import devices
 from hf_selection.models.checkpoint import AutoClass, Checkpoint, errors_only
 from hf_selection.models.options import TrainingOptions
-from hf_selection.models.resuming import checkpoint_folder, last_whole_checkpoint
+from hf_selection.models.resuming import SaveWeightsOnEachMachine, checkpoint_folder, last_whole_checkpoint
 from hf_selection.runtime import processes
 from hf_selection.text.arrays import as_text, joined
 
@@ -143,6 +143,7 @@ def train(trainer: Trainer, rows: int, folder: Path | None) -> None:
     hardware = f"{processes.count()} {device} processes" if processes.count() > 1 else f"one {device}"
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(_Progress(f"Training on {rows:,} rows, {hardware}"))
+    trainer.add_callback(SaveWeightsOnEachMachine())
     checkpoint = last_whole_checkpoint(folder) if folder else None
     with errors_only():  # on loading the best epoch, the Trainer calls tied weights missing
         trainer.train(resume_from_checkpoint=checkpoint)

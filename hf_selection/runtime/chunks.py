@@ -86,8 +86,8 @@ class _Runner:
             if sharing.weights and self._conversation.first_value("weights", sharing.weights) != sharing.weights:
                 raise ValueError(
                     "The processes hold different weights, or compute in different precisions, so their results would "
-                    "not belong together. Load the same checkpoint in each; on several machines, train with "
-                    "`save_on_each_node=True`."
+                    "not belong together. Load the same checkpoint in each. `load_best_model_at_end` does so "
+                    "only on the machine that saved it."
                 )
 
     def results(self, threads: int) -> Iterator[tuple[int, pa.Table]]:

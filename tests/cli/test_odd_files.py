@@ -89,8 +89,8 @@ def test_classes_are_matched_across_splits_by_name(run, result):
 
 def test_compare_passes_over_a_split_whose_labels_are_hidden(run, command, tmp_path, models):
     run("prune minus_one_test")
-    printed = command("compare", tmp_path / "out", "--model", models["bert"], "--epochs", 1, fails=True)
-    assert "too few complete rows to evaluate on" in printed
+    printed = command("compare", tmp_path / "out", "--model", models["bert"], "--epochs", 1, "--seeds", 1)
+    assert printed.startswith("Evaluated on a held-out tenth")
 
 
 def test_messages_stay_lists_of_messages(run, result):

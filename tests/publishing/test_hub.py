@@ -3,6 +3,8 @@ import re
 import socket
 
 import datasets
+import PIL.Image
+import pyarrow.parquet as pq
 import pytest
 import tiny
 from datasets import DatasetDict, load_dataset
@@ -169,3 +171,68 @@ def test_a_command_reads_a_hub_dataset_and_its_licence(hub, command, tmp_path, m
     command("curate", "me/rows", "--out", tmp_path / "out")
     assert len(load_dataset(str(tmp_path / "out"), split="train")) == 8
     assert "Source: me/rows. Its licence: cc-by-4.0." in (tmp_path / "out/README.md").read_text()
+
+
+def test_licences_are_checked_before_anything_is_made(hub, scored):
+    with pytest.raises(ValueError, match="knows no licence 'apache2'"):
+        hfs.push_to_hub(scored, "me/rows", license="apache2")
+    with pytest.raises(ValueError, match=r"license.* must be one of"):  # the stand-in knows fewer than the Hub
+        hfs.push_to_hub(scored, "me/rows", license="zlib")
+    assert hub.files == hub.blobs == {}
+
+
+def test_a_push_with_another_licence_changes_the_metadata(hub, scored):
+    for license in ("mit", "odbl", None):
+        hfs.push_to_hub(scored, "me/rows", license=license)
+        assert card(hub).data.license == license
+
+
+@pytest.mark.parametrize(
+    ("mishap", "message"),
+    [
+        ("rival", r"as it was\. Someone else.*A commit has happened since"),
+        ("dropped", r"may have gone through.*The connection failed"),
+        ("no answer", "may have gone through"),
+    ],
+)
+def test_a_failed_commit_says_what_is_known(hub, scored, mishap, message):
+    hub.mishaps[1] = mishap
+    with pytest.raises(OSError, match=message):
+        hfs.push_to_hub(scored, "me/rows")
+    assert ("README.md" in hub.files["me/rows"]) == (mishap == "no answer")
+
+
+def test_a_full_quota_is_not_blamed_on_the_token(hub, scored):
+    hub.quota = 10
+    with pytest.raises(OSError, match="storage limit reached") as error:
+        hfs.push_to_hub(scored, "me/rows")
+    assert "token" not in str(error.value) and not isinstance(error.value, PermissionError)
+
+
+def test_many_files_go_up_in_parts_and_a_second_push_does_only_the_rest(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_selection.publishing.parquet._GROUP_BYTES", 1)
+    monkeypatch.setattr("hf_selection.publishing.parquet._GROUPS_A_FILE", 1)
+    hfs.push_to_hub(tiny.pairs(3, seed=1), "me/rows")
+    hub.mishaps = {4: "dropped", 7: "dropped", 9: "rate limit"}
+    for seed in (2, 0):  # the first leaves files that nothing needs later
+        with pytest.raises(OSError, match="the dataset there is as it was"):
+            hfs.push_to_hub(tiny.pairs(120, seed), "me/rows")
+        assert len(download(hub, tmp_path / str(seed))["train"]) == 3
+    hfs.push_to_hub(tiny.pairs(120), "me/rows")
+    assert download(hub, tmp_path / "last")["train"].to_dict() == tiny.pairs(120).to_dict()
+    assert len(hub.files["me/rows"]) == 120 + 2
+    added = [path for commit in hub.commits for path in commit if path in hub.files["me/rows"] and "/" in path]
+    assert len(added) == 120
+
+
+def test_images_go_in_small_row_groups_with_a_page_index(hub, tmp_path):
+    for shade in range(250):
+        PIL.Image.new("L", (2, 2), shade).save(tmp_path / f"{shade}.png")
+    paths = datasets.Dataset.from_dict({"image": [str(tmp_path / f"{shade}.png") for shade in range(250)]})
+    hfs.push_to_hub(paths.cast_column("image", datasets.Image()), "me/rows")
+    rows = download(hub, tmp_path / "copy")["train"]
+    assert [image.getpixel((0, 0)) for image in rows["image"]] == list(range(250))
+    metadata = pq.read_metadata(next(tmp_path.glob("copy/data/*")))
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    assert [group.num_rows for group in groups] == [100, 100, 50] and groups[0].column(0).has_offset_index
+    assert str(tmp_path).encode() not in b"".join(hub.files["me/rows"].values())

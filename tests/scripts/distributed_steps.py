@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import oracle
@@ -26,6 +27,7 @@ def counted(self, table):
     if mishap == "error" and os.environ["RANK"] == "1":
         raise RuntimeError("only here")
     generated.append(len(table))
+    time.sleep(0.1)  # so that no process is through before the others have begun
     return chunk(self, table)
 
 

@@ -206,6 +206,7 @@ def test_several_gpus_in_one_process(tmp_path, monkeypatch, task):
         options = {"model": tiny.model("CausalLM", "llama", use_cache=False), "judge": oracle.judge_next_tokens}
     trainer = oracle.trainer(tmp_path, rows, callbacks=[callback], **options)
     trainer.args._n_gpu = 2
+    trainer._train_batch_size = trainer.args.train_batch_size
     trainer.train()
     assert calls.count(2) == 15
     oracle.assert_agrees(callback, trainer.looks, rows)

@@ -45,7 +45,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 def _find_header(file: Path, top: list[str], options: ReadOptions) -> _Layout:
     """The first line that names the most of the wanted columns, split into the most cells that do."""
     best = None
-    best_rank = (0, 0, 0)
+    best_rank = (1, -HEADER_WITHIN, 0)
     for number, line in enumerate(top):
         for delimiter in _DELIMITERS:
             cells = filled(_cells(line, delimiter))
@@ -89,7 +89,7 @@ def _rows(file: Path, layout: _Layout, options: ReadOptions, escaped_quote: str)
 
     delimiter = layout.delimiter
     has_quoted_names = options.columns is None and layout.first_line.startswith('"')
-    is_quoted = delimiter != "\t" or has_quoted_names or quotes_its_cells(lines())
+    is_quoted = delimiter != "\t" or has_quoted_names or quotes_its_cells(lines(), layout.first_line.count("\t"))
     # A header that is typed as "a, b" has rows that are typed so too.
     is_spaced = layout.first_line.count(delimiter) == layout.first_line.count(f"{delimiter} ") > 0
     reader = csv.reader(

@@ -13,26 +13,27 @@ _DOUBLED_QUOTE_IN_CELL = re.compile(r'(?:^|\t)"(?:[^"\t]|"")*""(?:[^"\t]|"")*"(?
 _LONGEST_OPEN_ROW = 1_000_000
 
 
-def quotes_its_cells(lines: Iterable[str]) -> bool:
-    """True at the first doubled quote in a quoted cell, and false at the first row that no spreadsheet would write."""
+def quotes_its_cells(lines: Iterable[str], tabs: int) -> bool:
+    """The first row that only one kind of writer would write decides.
+
+    Where none does, quotes are taken to be quoting, unless that would join lines that are each a whole row.
+
+    Args:
+        tabs: How many the first line has.
+    """
+    would_join_rows = False
     row = ""
     for line in lines:
         if not row and '"' not in line:
             continue
         row += line
         if _WELL_QUOTED_ROW.fullmatch(row):
-            if _DOUBLED_QUOTE_IN_CELL.search(row):
+            row_lines = row.rstrip("\r\n").split("\n")
+            are_whole_rows = all(one.count("\t") == tabs for one in row_lines)
+            if _DOUBLED_QUOTE_IN_CELL.search(row) or not are_whole_rows:
                 return True
-            if _swallows_rows(row):
-                return False
+            would_join_rows |= len(row_lines) > 1
             row = ""
         elif not _WELL_QUOTED_ROW.fullmatch(row + '"') or len(row) > _LONGEST_OPEN_ROW:
             return False
-    return not row
-
-
-def _swallows_rows(row: str) -> bool:
-    """Whether each line has a row's tabs. A "cell" across them is then rather several rows between two stray quotes."""
-    tabs_between_cells = re.sub(_QUOTED_CELL, "", row).count("\t")
-    lines = row.rstrip("\r\n").split("\n")
-    return len(lines) > 1 and all(line.count("\t") == tabs_between_cells for line in lines if line.strip())
+    return not row and not would_join_rows

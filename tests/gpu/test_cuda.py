@@ -1,0 +1,101 @@
+"""What only CUDA can show: `make test-gpu`."""
+
+import os
+
+import oracle
+import peft
+import pytest
+import tiny
+import torch
+import transformers
+from datasets import load_dataset
+
+import hf_selection as hfs
+from hf_selection.models.beams import FOLDABLE
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+two_devices = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+VISIBLE = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0,1")}
+
+
+def titles(model, rows=None, **options):
+    options = {"on_unsupported": "replace", "max_new_tokens": 4} | options
+    result = hfs.augment_with_generated(rows or tiny.pairs(), model, tiny.tokenizer(), **options)
+    assert any(result["generated"])
+    return result["title"][:]
+
+
+def tracked(folder, rows=None, model=None, gpus=1, **arguments):
+    callback = hfs.ForgettingCallback()
+    trainer = oracle.trainer(folder, rows, model, [callback], use_cpu=False, **arguments)
+    trainer.args._n_gpu = gpus
+    trainer._train_batch_size = trainer.args.train_batch_size
+    trainer.train()
+    oracle.assert_agrees(callback, trainer.looks, rows)
+
+
+@pytest.mark.parametrize("dtype", ["auto", "float32", "bfloat16", "float16"])
+@pytest.mark.parametrize(("task", "kind"), [*(("Seq2SeqLM", kind) for kind in sorted(FOLDABLE)), ("CausalLM", "xglm")])
+def test_every_family_generates_in_every_dtype(task, kind, dtype):
+    model = tiny.wide(task, kind)
+    assert len(titles(model, dtype=dtype)) == 23
+    assert (model.device.type, model.dtype) == ("cpu", torch.float32)
+
+
+def test_titles_and_scores_equal_those_on_the_cpu(monkeypatch, models):
+    def results():
+        scorers = hfs.Entailment(model=models["nli"]), hfs.Covariance("abstract", model=models["nli"], encoder=True)
+        scored = hfs.score(tiny.pairs(), *scorers)
+        return titles(tiny.model("Seq2SeqLM", "bart")), [*scored["entailment"], *scored["covariance"]]
+
+    on_gpu = results()
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
+    assert results() == (on_gpu[0], pytest.approx(on_gpu[1], abs=1e-3))
+
+
+@pytest.mark.parametrize("arguments", [{}, {"bf16": True}, {"fp16": True}, {"dataloader_num_workers": 2}])
+def test_tracking_in_every_precision_with_pinned_memory(tmp_path, arguments):
+    tracked(tmp_path, **arguments)
+
+
+def test_running_out_of_memory_halves_the_batch():
+    model, rows = tiny.wide("Seq2SeqLM", "bart").cuda(), tiny.pairs(3000)
+    torch.cuda.reset_peak_memory_stats()
+    titles(model, rows)
+    allowed = torch.cuda.max_memory_allocated() * 2 / 3
+    torch.cuda.empty_cache()
+    failures = torch.cuda.memory_stats()["num_ooms"]
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        assert len(titles(model, rows)) == 3000
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert torch.cuda.memory_stats()["num_ooms"] > failures
+
+
+def test_a_4_bit_model_is_tracked_and_generates(tmp_path):
+    pytest.importorskip("bitsandbytes")
+    tiny.wide("CausalLM", "llama").save_pretrained(tmp_path / "model")
+    quantization = transformers.BitsAndBytesConfig(load_in_4bit=True)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model", quantization_config=quantization)
+    model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM"))
+    rows = oracle.rows(lambda ids, _: ids)
+    tracked(tmp_path, rows, model, gpus=torch.cuda.device_count(), judge=oracle.judge_next_tokens)
+    assert len(titles(model)) == 23
+
+
+@two_devices
+def test_tracking_under_data_parallel(tmp_path):
+    tracked(tmp_path, gpus=2)
+
+
+@two_devices
+@pytest.mark.parametrize("options", [[], ["--shard"]])
+def test_the_command_over_nccl(tmp_path, python, models, options):
+    tiny.pairs().to_json(tmp_path / "rows.jsonl")
+    curate = "curate", tmp_path / "rows.jsonl", "--out", tmp_path / "out", "--on-unsupported", "replace"
+    result = python(
+        "-m", "hf_selection", *curate, "--regenerate", models["llama"], *options, processes=2, variables=VISIBLE
+    )
+    assert "2 GPU processes" in result.stderr
+    assert any(load_dataset(str(tmp_path / "out"), split="train")["generated"])
