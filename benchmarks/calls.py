@@ -1,12 +1,13 @@
-"""Each call that needs no pretrained model, on 100 rows and on a million: calls.py [--rows N] [WORD OF A LINE ...]"""
+"""Each call that needs no pretrained model, on 100 rows and on a million: calls.py [--rows N] [WORD OF A LINE ...]
+
+It uses only public names, so that PYTHONPATH can point it at another checkout.
+"""
 
 import argparse
 import contextlib
-import functools
 import io
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import datasets
 import huggingface_hub
@@ -18,7 +19,6 @@ import transformers
 from common import at_two_sizes, corpus, on_disk, stand_in_hub
 
 import hf_selection as hfs
-from hf_selection.data.columns import with_columns
 
 
 class Linear(torch.nn.Linear):
@@ -52,7 +52,9 @@ def cases(count):
     confidence, labels = rng.beta(5, 1, count), rng.integers(77, size=count)
     columns = {"confidence": confidence, "variability": rng.random(count) / 3, "margin": confidence - 0.5}
     scored = hfs.score(rows, hfs.RougeRecall())
-    tracked = with_columns(scored, columns | {"times_seen": np.full(count, 3), "label": labels})
+    tracked = scored
+    for name, values in (columns | {"times_seen": np.full(count, 3), "label": labels}).items():
+        tracked = tracked.add_column(name, values)
     kept, shuffled, stream = hfs.prune(tracked, 0.5, label="label"), rows.shuffle(seed=0), rows.to_iterable_dataset()
     embedded = on_disk(datasets.Dataset(pa.table({"vector": vectors(64)})), scratch)
     numbers = on_disk(datasets.Dataset(pa.table({"features": vectors(2), "labels": labels})), scratch)
@@ -120,8 +122,8 @@ datasets.disable_caching()
 huggingface_hub.utils.disable_progress_bars()
 huggingface_hub.constants.HF_HUB_DISABLE_XET = True
 with tempfile.TemporaryDirectory() as scratch, stand_in_hub() as (address, token):
-    local_api = functools.partial(huggingface_hub.HfApi, endpoint=address)
-    with mock.patch("hf_selection.publishing.hub.HfApi", local_api):
-        at_two_sizes(cases, 100, options.rows, options.only)
+    huggingface_hub.constants.ENDPOINT = address
+    huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE = address + "/{repo_id}/resolve/{revision}/{filename}"
+    at_two_sizes(cases, 100, options.rows, options.only)
     size = max((file.stat().st_size for file in Path(scratch).glob("*/report.html")), default=0)
     print(f"The larger report has {size / 1e6:.1f} MB.")

@@ -3,6 +3,9 @@
 import contextlib
 import ctypes
 import gc
+import hashlib
+import importlib.metadata
+import importlib.util
 import json
 import os
 import subprocess
@@ -18,7 +21,17 @@ import psutil
 import pyarrow as pa
 
 datasets.disable_progress_bars()
-RESULTS = Path(os.environ.get("HF_SELECTION_RESULTS", Path(__file__).parent / "results"))
+
+
+def code_digest():
+    """Of all the code that decides a result: the package's, the benchmarks', and the main libraries' versions."""
+    package = Path(importlib.util.find_spec("hf_selection").origin).parent
+    files = [*sorted(package.rglob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))]
+    versions = [importlib.metadata.version(name).encode() for name in ("torch", "transformers", "datasets")]
+    return hashlib.sha256(b"".join([*map(Path.read_bytes, files), *versions])).hexdigest()[:12]
+
+
+RESULTS = Path(os.environ.get("HF_SELECTION_RESULTS", Path(__file__).parent / "results"), code_digest())
 
 
 def corpus(name, split="train"):
@@ -40,7 +53,7 @@ def side_by_side(actions, rounds=3):
 
 
 def kept(name, compute):
-    """The result of an experiment, computed only if no earlier run left it."""
+    """The result of an experiment, computed only if no earlier run of this very code left it."""
     file = RESULTS / f"{name}.json"
     if not file.exists():
         result = compute()

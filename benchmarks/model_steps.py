@@ -3,32 +3,35 @@
 import os
 import subprocess
 import sys
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import datasets
 import torch
 import transformers
 from common import RESULTS, at_two_sizes, corpus, seconds, show
-from hf_selection.core import defaults, models, processes
 
 import hf_selection as hfs
+from hf_selection.data import defaults
+from hf_selection.models.devices import default_device
 from hf_selection.models.finetuning import finetuning_for
+from hf_selection.models.options import TrainingOptions
+from hf_selection.runtime import processes
 
 TUNED = RESULTS / "bart-titles"
 SEARCH = {"num_beams": 5, "max_new_tokens": 32}
-LOOP_BATCH, PIPELINE_BATCH = (8, 1) if models.default_device().type == "cpu" else (128, 64)  # a CPU's are its fastest
+LOOP_BATCH, PIPELINE_BATCH = (8, 1) if default_device().type == "cpu" else (128, 64)  # a CPU's are its fastest
 
 
 def tuned(dtype=torch.float32):
     """BART-base after a short fine-tuning, which is enough for it to write titles of the usual length."""
     if not TUNED.exists():
         rows = corpus("arxiv").take(320)
-        finetuning = finetuning_for(rows, "abstract", "title", "facebook/bart-base", {"epochs": 1, "max_length": 128})
-        with tempfile.TemporaryDirectory() as scratch:
-            finetuning.run(rows, None, Path(scratch), resume=False).save_model(TUNED)
-    return transformers.AutoModelForSeq2SeqLM.from_pretrained(TUNED, dtype=dtype).to(models.default_device())
+        finetuning = finetuning_for(
+            rows, "abstract", "title", TrainingOptions(model="facebook/bart-base", epochs=1, max_length=128)
+        )
+        finetuning.run(rows).save_pretrained(TUNED)
+        finetuning.model.tokenizer.save_pretrained(TUNED)
+    return transformers.AutoModelForSeq2SeqLM.from_pretrained(TUNED, dtype=dtype).to(default_device())
 
 
 def untitled(count):

@@ -12,7 +12,7 @@ SEEDS = range(3)
 show("task", "training set", "validation accuracy", "validation macro-F1", "test accuracy", "test macro-F1")
 for task in map(Task, sys.argv[1:] or ["banking77", "banking77-flipped", "sst2", "wikiqa"]):
     # With flipped labels the halves get twice the epochs, and so as many steps as all rows.
-    epochs = task.settings.epochs * (2 if task.name.endswith("flipped") else 1)
+    epochs = task.epochs * (2 if task.name.endswith("flipped") else 1)
     results = {"all rows": [], "random half": [], "prune": []}
     for seed in SEEDS:
         tracked = task.tracked(seed)

@@ -19,7 +19,7 @@ for task in map(Task, sys.argv[1:] or TASKS):
         task.tracked(seed)
     arms = {("all", "uniform"): [task.result("all", seed) for seed in SEEDS]}
     for part in (2,) if "-long" in task.name else (2, 3):
-        epochs = task.settings.epochs / part
+        epochs = task.epochs / part
         arms[f"1/{part}", "uniform"] = [task.result(f"uniform-{part}", seed, epochs=epochs) for seed in SEEDS]
         # Within the first epoch the callback changes nothing.
         name = f"resampled-{part}" if epochs > 1 else f"uniform-{part}"

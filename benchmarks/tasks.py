@@ -8,14 +8,15 @@ import numpy as np
 from common import RESULTS, corpus, kept
 
 import hf_selection as hfs
+from hf_selection.data.defaults import Hyperparameters
 from hf_selection.models.checkpoint import Checkpoint
 from hf_selection.models.classification import Classification
 
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
-SETTINGS = {  # chosen on validation rows, training on all rows
-    "banking77": {"classes": 77, "epochs": 10, "batch_size": 64, "learning_rate": 1.5e-3, "max_length": 32},
-    "sst2": {"classes": 2, "epochs": 3, "batch_size": 128, "learning_rate": 3e-4, "max_length": 32},
-    "wikiqa": {"classes": 2, "epochs": 4, "batch_size": 64, "learning_rate": 2e-4, "max_length": 48},
+SETTINGS = {  # chosen on validation rows, training on all rows; the number of classes first
+    "banking77": (77, Hyperparameters(epochs=10, batch_size=64, learning_rate=1.5e-3, max_length=32)),
+    "sst2": (2, Hyperparameters(epochs=3, batch_size=128, learning_rate=3e-4, max_length=32)),
+    "wikiqa": (2, Hyperparameters(epochs=4, batch_size=64, learning_rate=2e-4, max_length=48)),
 }
 
 
@@ -25,8 +26,15 @@ class Task:
     def __init__(self, name):
         self.name, self.corpus = name, name.partition("-")[0]
         text = ["question", "answer"] if self.corpus == "wikiqa" else ["text"]
-        self.settings = Classification(model=Checkpoint(MODEL), text=text, label="label", **SETTINGS[self.corpus])
-        self.settings = replace(self.settings, epochs=self.settings.epochs * (2 if "-long" in name else 1))
+        classes, usual = SETTINGS[self.corpus]
+        self.epochs = usual.epochs * (2 if "-long" in name else 1)
+        self.settings = Classification(
+            model=Checkpoint(MODEL),
+            hyperparameters=usual._replace(epochs=self.epochs),
+            text=text,
+            label="label",
+            classes=classes,
+        )
 
     @cached_property
     def splits(self):
@@ -49,7 +57,8 @@ class Task:
         """The validation and test metrics of one run. `rows` is the training set, when it is not the whole."""
 
         def compute():
-            settings, train = replace(self.settings, **changes), rows or self.splits["train"]
+            settings = replace(self.settings, hyperparameters=self.settings.hyperparameters._replace(**changes))
+            train = rows or self.splits["train"]
             start = time.perf_counter()
             trainer = settings.run(train, seed, callbacks=callbacks)
             elapsed = time.perf_counter() - start

@@ -5,7 +5,6 @@ scores the ways to choose among candidates, on validation rows.
 """
 
 import argparse
-import tempfile
 from functools import cache, partial
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import hf_selection as hfs
 from hf_selection.models.finetuning import finetuning_for
+from hf_selection.models.options import TrainingOptions
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--corpus", default="scitldr")
@@ -42,10 +42,8 @@ metric = hfs.TitleQuality(bertscore=options.bertscore)
 
 
 def fit(rows, seed):
-    with tempfile.TemporaryDirectory() as scratch:
-        finetuning = finetuning_for(rows, "abstract", "title", options.model, TRAINING)
-        trainer = finetuning.run(rows, None, Path(scratch), seed, resume=False)
-    return trainer.model, trainer.processing_class
+    finetuning = finetuning_for(rows, "abstract", "title", TrainingOptions(model=options.model, **TRAINING))
+    return finetuning.run(rows, None, seed), finetuning.model.tokenizer
 
 
 @cache

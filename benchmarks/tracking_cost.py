@@ -109,8 +109,8 @@ def step_times(name, trackers):
 
 def time_inside():
     """Makes our code add up the time that it takes. The collator's own time is taken off again."""
-    from hf_selection.tracking.observer import Observer
-    from hf_selection.training import batches
+    from hf_selection.tracking import loaders
+    from hf_selection.tracking.run import TrackedRun
 
     spent = []
 
@@ -124,14 +124,14 @@ def time_inside():
         return wrapper
 
     for owner, name in [
-        (Observer, "observe"),
-        (Observer, "share"),
-        (batches._Tagger, "__call__"),
-        (batches, "_deliver"),
+        (TrackedRun, "observe"),
+        (hfs.Tracker, "synchronize"),
+        (loaders._TaggingCollator, "__call__"),
+        (loaders, "_hand_out"),
     ]:
         setattr(owner, name, timed(getattr(owner, name)))
-    begin = batches._Tagger.__init__
-    batches._Tagger.__init__ = lambda self, collate, dispatching: begin(self, timed(collate, -1), dispatching)
+    begin = loaders._TaggingCollator.__init__
+    loaders._TaggingCollator.__init__ = lambda self, collate, dispatching: begin(self, timed(collate, -1), dispatching)
     return spent
 
 

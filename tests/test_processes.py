@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import shutil
 import signal
@@ -138,3 +139,13 @@ def test_processes_without_a_launcher_that_hosts_the_store(tmp_path, python, add
     with ThreadPoolExecutor() as threads:
         first, second = threads.map(lambda rank: python("-c", script, variables=variables | {"RANK": rank}), "01")
     assert int(first.stdout) == int(second.stdout) > 0
+
+
+@pytest.mark.skipif(
+    not importlib.util.find_spec("deepspeed"), reason="needs deepspeed, and ninja to build its operators"
+)
+@pytest.mark.parametrize("stage", [2, 3])
+def test_deepspeed(tmp_path, python, models, stage):
+    script = SCRIPTS / "zero_training.py", tmp_path, models["llama"], stage
+    assert python(*script, processes=2, variables={"DS_ACCELERATOR": "cpu"}).stdout.count("agreed") == 2
+    assert AutoModelForCausalLM.from_pretrained(tmp_path / "model").lm_head.weight.shape == (tiny.SIZE, 16)

@@ -62,7 +62,7 @@ def labels_of(dataset: Dataset, label: str, missing: Collection[object] = ()) ->
 def encode_labels(splits: Sequence[Dataset], label: str, missing: Collection[object] = ()) -> list[Labels]:
     """Number the classes of a column alike in all splits, by name.
 
-    Spellings that differ in letter case or spaces are one class, and so are "1" and "1.0" when all labels are numbers.
+    Spellings that differ in letter case, spaces or a final period are one class, and so are "1" and "1.0" among numbers.
     A list of one label is that label. Null, an empty text, NA among numbers, and -1 in a `ClassLabel` are no label.
 
     Args:
@@ -173,7 +173,8 @@ def _identities(spellings: list[str], declared: list[str], missing: list[str], l
 
 
 def _folded(spelling: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", spelling).casefold().split())
+    text = " ".join(unicodedata.normalize("NFKC", spelling).casefold().split())
+    return text.removesuffix(".") if text[-2:-1].isalpha() else text  # as models and people end a one-word answer
 
 
 def _as_number(text: str) -> Decimal | str:

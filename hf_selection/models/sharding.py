@@ -76,9 +76,9 @@ def _whole_weights(model: torch.nn.Module, unwrapped: torch.nn.Module) -> Iterat
 def _gathered(weight: torch.Tensor) -> contextlib.AbstractContextManager[object]:
     if not _is_zero_3(weight):
         return contextlib.nullcontext()
-    from deepspeed.zero import GatheredParameters
+    from deepspeed import zero
 
-    return GatheredParameters([weight])
+    return zero.GatheredParameters([weight])
 
 
 def local_shards(model: torch.nn.Module) -> list[torch.Tensor]:

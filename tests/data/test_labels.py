@@ -14,7 +14,7 @@ def rows(values, names=None):
     ("values", "classes"),
     [
         (["Positive", "positive ", "NEG", " neg", "", None], [1, 1, 0, 0, -1, -1]),
-        (["very  good", "Very\u00a0good"], [0, 0]),
+        (["very  good", "Very\u00a0good", "Very good."], [0, 0, 0]),
         (["True", "true", "FALSE", "NA"], [1, 1, 0, -1]),
         (["0", "0.0", "1", "1.0", "NA", "10", "2"], [0, 0, 1, 1, -1, 3, 2]),
         (["1_1", "11"], [1, 0]),
