@@ -62,7 +62,7 @@ def labels_of(dataset: Dataset, label: str, missing: Collection[object] = ()) ->
 def encode_labels(splits: Sequence[Dataset], label: str, missing: Collection[object] = ()) -> list[Labels]:
     """Number the classes of a column alike in all splits, by name.
 
-    Spellings that differ in letter case, spaces or a final period are one class, and so are "1" and "1.0" among numbers.
+    Spellings that differ in case, spaces or a final period are one class, and so are "1" and "1.0" among numbers.
     A list of one label is that label. Null, an empty text, NA among numbers, and -1 in a `ClassLabel` are no label.
 
     Args:

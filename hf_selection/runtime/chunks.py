@@ -21,7 +21,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 Work = Callable[[pa.Table], pa.Table]
 
-_SMALLEST_CHUNK = 1 << 17  # bytes that are worth a thread
+_SMALLEST_CHUNK = 1 << 18  # bytes that are worth a thread
 _LARGEST_CHUNK = 1 << 22  # bytes that take little memory in each
 
 

@@ -9,7 +9,6 @@ from datasets import Dataset, DatasetDict
 from hf_selection.data.fields import require_text
 from hf_selection.data.rows import Rows, as_numbers
 from hf_selection.data.splits import train_split
-from hf_selection.runtime import cache
 from hf_selection.scores.base import TableScorer
 from hf_selection.scores.pairs import Judge, PairScorer
 from hf_selection.text.arrays import has_words
@@ -46,20 +45,19 @@ def find_threshold(dataset: Dataset | DatasetDict, scorer: PairScorer, *, seed: 
     most = _MOST_PAIRS if is_cheap else _MOST_COSTLY_PAIRS
     sample = np.random.default_rng(seed).permutation(len(dataset))[:most]
     pairs = _complete(Rows.of(dataset, [judge.source, judge.target]).take(sample))
-
-    def scores(shift: int) -> np.ndarray:
-        targets = pairs[judge.target].take(np.roll(np.arange(len(pairs)), shift))
-        table = judge.score(pairs[judge.source], targets)
-        values = as_numbers(table.column(0), table.column_names[0])
-        if not np.isfinite(values).all():
-            raise ValueError(f"{table.column_names[0]!r} is null, NaN or infinite for some pairs. Give each a number.")
-        return values
-
-    shifts = range(1, 1 + min(_MOST_SHIFTS, most // len(pairs)))
-    with cache.job():
-        real = scores(0)
-        mismatched = np.concatenate([scores(shift) for shift in shifts])
+    real, mismatched = _real_and_mismatched_scores(judge, pairs, shifts=min(_MOST_SHIFTS, most // len(pairs)))
     return _best_cut(np.sort(real), np.sort(mismatched))
+
+
+def _real_and_mismatched_scores(judge: Judge, pairs: pa.Table, shifts: int) -> list[np.ndarray]:
+    """Each source meets its own target, and then those of the `shifts` rows before it."""
+    partners = np.concatenate([np.roll(np.arange(len(pairs)), shift) for shift in range(1 + shifts)])
+    sources = pa.chunked_array(pairs[judge.source].chunks * (1 + shifts))
+    table = judge.score(sources, pairs[judge.target].take(partners))
+    scores = as_numbers(table.column(0), table.column_names[0])
+    if not np.isfinite(scores).all():
+        raise ValueError(f"{table.column_names[0]!r} is null, NaN or infinite for some pairs. Give each a number.")
+    return np.split(scores, [len(pairs)])
 
 
 def _complete(pairs: pa.Table) -> pa.Table:

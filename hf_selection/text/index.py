@@ -94,12 +94,13 @@ class Index:
         scratch = np.empty(3 * (np.diff(offsets).max(initial=0) // 2 + 2), np.uint64)
         rows = np.zeros(len(offsets), np.int64)
         spans = np.zeros(0, np.int64)
+        blocks = np.ndarray(max(len(data) - 7, 0), np.uint64, data.data, strides=(1,))
         known_before = len(self)
         done = 0
         while done < len(offsets) - 1:
             table = self._open_table()
             spans = with_room(spans, 2 * len(self._known))
-            text = data, offsets[done:], character_classes()
+            text = data, blocks, offsets[done:], character_classes()
             more, self._count = kernels.number_words(*text, scratch, *table, spans, ids, rows[done:])
             done += more
         new_spans = spans[2 * known_before : 2 * len(self)].reshape(-1, 2)

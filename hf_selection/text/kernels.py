@@ -11,11 +11,14 @@ from numba import njit, uint64
 from hf_selection.text.compiled import compiled
 from hf_selection.text.scripts import IDEOGRAPH, LETTER, MARK, SEPARATOR
 
-_ONE, _TWO, _THREE = np.array([1, 2, 3], np.uint64)
+_ONE, _TWO, _THREE, _EIGHT, _SIXTEEN = np.array([1, 2, 3, 8, 16], np.uint64)
 _GOLDEN = np.array([0x9E3779B97F4A7C15], np.uint64)[0]
 _ASCII = [chr(point).lower() for point in range(128)]
 _ASCII_CODES = np.array([xxhash.xxh3_64_intdigest(character.encode()) for character in _ASCII], np.uint64)
 _ASCII_MASKS = np.array([character.isalnum() * (2**64 - 1) for character in _ASCII], np.uint64)
+_LOWER_CASE = np.frombuffer(b" " * 8, np.uint64)[0]  # the bit that small letters and digits have
+# By a word's length, which of its first 8 and next 8 bytes are its own.
+_FIRST_BYTES, _NEXT_BYTES = (255 * np.tri(17, 16, -1, np.uint8)).view(np.uint64).T.copy()
 
 
 @njit(inline="always")
@@ -89,9 +92,45 @@ def _split_row(data: np.ndarray, at: int, stop: int, classes: np.ndarray, words:
     return count // _THREE + uint64(current != SEPARATOR)
 
 
+@njit(inline="always")
+def _is_ascii(line: np.ndarray) -> bool:
+    bits = 0
+    for at in range(len(line)):
+        bits |= line[at]
+    return bits < 0x80
+
+
+@njit(inline="always")
+def _split_ascii_row(data: np.ndarray, blocks: np.ndarray, first: int, stop: int, words: np.ndarray) -> int:
+    """As `_split_row`, but faster, as it hashes 8 bytes at a time. A word need not get the same hash from both.
+
+    `blocks[at]` is the 8 bytes from `at` on. They must reach 8 bytes past `stop`.
+    """
+    # Starts and ends alternate. They are noted in the last two thirds of `words`, ahead of where it is filled.
+    edges = words[len(words) // 3 :]
+    count, inside = uint64(0), uint64(0)
+    for at in range(first, stop):
+        edges[count] = at
+        is_letter = _ASCII_MASKS[data[at]] & _ONE
+        count += is_letter ^ inside
+        inside = is_letter
+    edges[count] = stop
+    found = count + inside >> _ONE
+    for index in range(found):
+        start, end = edges[index * _TWO], edges[index * _TWO + _ONE]
+        length = end - start
+        hashed = _scramble((blocks[start] | _LOWER_CASE) & _FIRST_BYTES[min(length, _SIXTEEN)])
+        hashed ^= (blocks[start + _EIGHT] | _LOWER_CASE) & _NEXT_BYTES[min(length, _SIXTEEN)]
+        for at in range(start + _SIXTEEN, end):
+            hashed = _scramble(hashed) ^ _ASCII_CODES[data[at]]
+        words[index * _THREE], words[index * _THREE + _ONE], words[index * _THREE + _TWO] = hashed, start, end
+    return found
+
+
 @compiled
 def number_words(
     data: np.ndarray,
+    blocks: np.ndarray,
     offsets: np.ndarray,
     classes: np.ndarray,
     scratch: np.ndarray,
@@ -108,7 +147,11 @@ def number_words(
     Returns the number of rows done and of words known.
     """
     for row in range(len(offsets) - 1):
-        found = _split_row(data, uint64(offsets[row]), uint64(offsets[row + 1]), classes, scratch)
+        start, stop = uint64(offsets[row]), uint64(offsets[row + 1])
+        if offsets[row + 1] + 8 <= len(blocks) and _is_ascii(data[start:stop]):
+            found = _split_ascii_row(data, blocks, start, stop, scratch)
+        else:
+            found = _split_row(data, start, stop, classes, scratch)
         first = uint64(rows[row])
         for index in range(found):
             key = scratch[index * _THREE]

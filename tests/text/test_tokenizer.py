@@ -191,3 +191,12 @@ def test_tokens_survive_growth_forgetting_and_pickling(monkeypatch):
     assert first[1][:2] == [first[0][5], first[0][-1]]
     monkeypatch.setattr(module, "_MAX_REMEMBERED_WORDS", 10)
     assert tokenizer(text).tolist() == first == pickle.loads(pickle.dumps(tokenizer))(text).tolist()
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.lists(st.lists(st.text("aA0", max_size=20) | st.just("a" * 15), max_size=6).map("".join), max_size=8))
+def test_a_row_has_the_same_tokens_with_and_without_a_character_outside_ascii(words):
+    row = " ".join(words)
+    plain, dashed, last = Tokenizer(stem=False)(pa.array([row, f"{row}\N{EM DASH}", row])).tolist()
+    assert plain == dashed == last
+    assert len(set(plain)) == len(set(row.lower().split()))

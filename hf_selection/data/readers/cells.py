@@ -14,6 +14,9 @@ UNNAMED = "unnamed_column_"
 HEADER_WITHIN = 200  # lines
 _BATCH_CHARACTERS = 1 << 24
 _CHARACTERS_A_CELL = 64  # what a Python string costs besides its text
+_FEWEST_WIDE_ROWS = 1000
+_EMPTY = pa.scalar("")
+_NULL = pa.scalar(None, pa.string())
 
 
 def filled(cells: Sequence[str]) -> list[str]:
@@ -52,13 +55,15 @@ def tables_of(
         rows: Each with the number of the line where it starts.
     """
     names = _column_names(header, place, header_line)
+    # Each batch costs time for each column, so that wide rows must not make for many small batches.
+    row_cost = min(_CHARACTERS_A_CELL * len(names), _BATCH_CHARACTERS // _FEWEST_WIDE_ROWS)
     batch = []
     size = 0
     for line, row in rows:
         if row == header or not any(map(str.strip, row)):
             continue
         batch.append(row if len(row) == len(names) else _fitted(row, header, place, line))
-        size += sum(map(len, row)) + _CHARACTERS_A_CELL * len(row)
+        size += sum(map(len, row)) + row_cost
         if size > _BATCH_CHARACTERS:
             yield _table(names, batch)
             batch = []
@@ -88,4 +93,4 @@ def _fitted(row: list[str], header: list[str], place: Path | str, line: int) -> 
 def _table(names: list[str], rows: list[list[str]]) -> pa.Table:
     cells_by_column = zip(*rows) if rows else [()] * len(names)
     columns = (pa.array(cells, pa.string()) for cells in cells_by_column)
-    return pa.table([pc.if_else(pc.equal(column, ""), None, column) for column in columns], names)
+    return pa.table([pc.if_else(pc.equal(column, _EMPTY), _NULL, column) for column in columns], names)
