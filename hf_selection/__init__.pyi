@@ -1,3 +1,4 @@
+from .checks.labels import check_labels as check_labels
 from .comparison.compare import compare as compare
 from .comparison.result import Comparison as Comparison
 from .pipelines.curate import curate as curate
@@ -6,6 +7,7 @@ from .pipelines.track import track as track
 from .publishing.hub import push_to_hub as push_to_hub
 from .publishing.report import report as report
 from .repair.augment import augment_with_generated as augment_with_generated
+from .repair.relabel import relabel as relabel
 from .scores.base import Scorer as Scorer
 from .scores.covariance import Covariance as Covariance
 from .scores.entailment import Entailment as Entailment

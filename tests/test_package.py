@@ -18,10 +18,12 @@ LAYERS = [
     "models",
     "scores",
     "selection",
+    "checks",
     "tracking",
     "repair",
     "comparison",
     "publishing",
+    "review",
     "pipelines",
     "cli",
 ]

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 THRESHOLD = 0.8  # Glazkova's best
 CANDIDATES = 5  # her number of beams
 FRACTION = 0.5
+SUSPECT = 0.5  # the `label_error` from which a label is more likely wrong than right
 
 ENTAILMENT_MODEL = "FacebookAI/roberta-large-mnli"
 ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -14,7 +14,17 @@ from typing import TypeVar
 import xxhash
 from datasets import Dataset, DatasetInfo, IterableDataset
 
-from hf_selection.data.steps import GenerateSettings, GenerateStep, PruneStep, ScoreStep, SelectStep, Step, TrackStep
+from hf_selection.data.steps import (
+    CheckStep,
+    GenerateSettings,
+    GenerateStep,
+    PruneStep,
+    RelabelStep,
+    ScoreStep,
+    SelectStep,
+    Step,
+    TrackStep,
+)
 from hf_selection.data.stored import Json, check_format, from_json, to_json
 
 FORMAT = 2
@@ -26,6 +36,8 @@ _KINDS: dict[str, type[Step]] = {
     "Tracker": TrackStep,
     "track": TrackStep,
     "augment_with_generated": GenerateStep,
+    "check_labels": CheckStep,
+    "relabel": RelabelStep,
 }
 
 S = TypeVar("S", bound=Step)

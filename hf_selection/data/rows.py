@@ -6,10 +6,11 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from datasets import Dataset
 
 from hf_selection.data.fields import values_of
-from hf_selection.text.arrays import byte_lengths, is_text, offsets_of
+from hf_selection.text.arrays import byte_lengths, is_list, is_text, offsets_of
 
 
 def storage_positions(dataset: Dataset) -> np.ndarray | None:
@@ -78,6 +79,14 @@ class Rows:
             else:
                 sizes += column.nbytes // max(1, len(column))
         return sizes if self.positions is None else sizes[self.positions]
+
+    def list_lengths(self) -> np.ndarray:
+        """The length of each row's list in the first column. Null is 0."""
+        column = self.table.column(0)
+        if not is_list(column.type):
+            return np.zeros(len(self), np.int64)
+        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+        return lengths if self.positions is None else lengths[self.positions]
 
     def chunks(self, size: int, *, any_order: bool = True) -> list[np.ndarray]:
         """All row numbers in chunks of about `size` bytes, in the order that is fastest to read unless told not to."""

@@ -44,6 +44,11 @@ def dataset_dict(splits: dict[str, Dataset]) -> DatasetDict:
     return DatasetDict(splits.items())
 
 
+def like(data: Data, splits: dict[str, Dataset]) -> Data:
+    """The splits as a dictionary if the data is one, and else the only one."""
+    return splits["train"] if isinstance(data, Dataset) else dataset_dict(splits)
+
+
 def on_train(data: Data, change: Callable[[Dataset], Dataset]) -> Data:
     """Change a dataset, or the train split of several."""
     return with_train(data, change(train_split(data)))
@@ -63,6 +68,7 @@ def with_train(data: Data, train: Dataset) -> Data:
         columns = {field.name: pa.nulls(len(split), field.type) for field in added if field.name not in present}
         if ROW_ID in columns:
             columns |= row_ids(split)
-        return with_columns(split, columns, *steps) if columns else split
+        features = {name: train.features[name] for name in columns}
+        return with_columns(split, columns, *steps, features=features) if columns else split
 
     return dataset_dict({name: train if name == "train" else widened(split) for name, split in splits_of(data).items()})

@@ -151,6 +151,89 @@ class GenerateStep(Step):
         return f"{note}\ndataset = hfs.augment_with_generated(dataset, model, tokenizer, {arguments})"
 
 
+@dataclass(frozen=True, kw_only=True)
+class CheckSettings:
+    text: list[str]
+    label: str
+    vectors: str | None = None
+    verified: str | None = None
+    verified_at_random: bool = False
+    trusted: str | None = None
+    missing_labels: list[str] = field(default_factory=list)
+    model: str | None = None
+    revision: str | None = None
+    seed: int = 0
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that the check reads."""
+        return [*self.text, self.label, *filter(None, [self.vectors, self.verified])]
+
+
+@dataclass(frozen=True)
+class Share:
+    """A share, and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%})"
+
+
+@dataclass(frozen=True)
+class NoiseEstimate:
+    """The share of rows with a wrong label, by verdicts on so many `rows` that were drawn at random."""
+
+    rows: int
+    before: Share
+    after: Share
+
+    def __str__(self) -> str:
+        return (
+            f"By verdicts on {self.rows:,} rows drawn at random, {self.before} of the rows had a wrong label, "
+            f"and {self.after} have one after relabelling. The intervals are of 95%."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckStep(Step):
+    """`check_labels`.
+
+    Attributes:
+        threshold: The `label_error` from which `relabel` takes a suggestion.
+        checksum: Of the columns that were read, to tell later whether the results are still theirs.
+    """
+
+    call: str = "check_labels"
+    settings: CheckSettings
+    threshold: float
+    estimate: NoiseEstimate | None = None
+    checksum: str
+
+    def code(self) -> str:
+        given = {name: value for name, value in asdict(self.settings).items() if value or name == "text"}
+        return f"dataset = hfs.check_labels(dataset, {keywords(given)})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RelabelSettings:
+    label: str
+    threshold: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RelabelStep(Step):
+    call: str = "relabel"
+    settings: RelabelSettings
+    verified: str | None = None  # the column of verdicts
+    estimate: NoiseEstimate | None = None
+
+    def code(self) -> str:
+        return f"dataset = hfs.relabel(dataset, {keywords(asdict(self.settings))})"
+
+
 def keywords(arguments: dict[str, object]) -> str:
     """`name=value` for each argument that is set."""
     return ", ".join(f"{name}={value!r}" for name, value in arguments.items() if value is not None)

@@ -34,7 +34,7 @@ class Embedder(Pretrained):
     def from_encoder(self, texts: list[str]) -> np.ndarray:
         """The mean of the last hidden states."""
         encoded = self.tokenizer(texts, truncation=True, max_length=self.longest, return_attention_mask=True)
-        return self.run(encoded, _mean_hidden_state)
+        return self.run(encoded, mean_hidden_state)
 
     @cached_property
     def _table(self) -> torch.Tensor:
@@ -50,6 +50,6 @@ class Embedder(Pretrained):
         raise ValueError(f"Found no embedding table in safetensors files of {self.name}. Pass `encoder=True`.")
 
 
-def _mean_hidden_state(outputs: ModelOutput, mask: torch.Tensor) -> torch.Tensor:
-    total = (outputs[0] * mask[..., None]).sum(1)
+def mean_hidden_state(outputs: ModelOutput, mask: torch.Tensor) -> torch.Tensor:
+    total = (outputs[0].float() * mask[..., None]).sum(1)
     return total / mask.sum(1, keepdim=True).clamp(min=1)

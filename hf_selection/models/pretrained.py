@@ -14,6 +14,7 @@ from hf_selection.models.checkpoint import AutoClass, Checkpoint, errors_only
 from hf_selection.models.inference import for_inference
 
 Encoded = Mapping[str, Sequence[Sequence[int]]]
+Read = Callable[[ModelOutput, torch.Tensor], torch.Tensor]
 _WIDTH_STEP = 8
 
 
@@ -28,7 +29,11 @@ class Pretrained(Checkpoint):
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"kind": self.kind, "dtype": self.dtype}
 
-    def run(self, encoded: Encoded, read: Callable[[ModelOutput, torch.Tensor], torch.Tensor]) -> np.ndarray:
+    def run(self, encoded: Encoded, read: Read) -> np.ndarray:
+        """The results of `run_each`, which have one shape, as one array."""
+        return np.stack(self.run_each(encoded, read))
+
+    def run_each(self, encoded: Encoded, read: Read) -> list[np.ndarray]:
         """`read(outputs, attention mask)` for each tokenized row.
 
         How far a row is padded depends on that row alone, so its result does not depend on the rows around it.
@@ -43,7 +48,7 @@ class Pretrained(Checkpoint):
                 inputs[name] = pad([values[row] for row in batch], filler, width=widths[batch[0]]).to(model.device)
             return read(model(**inputs), inputs["attention_mask"]).float().cpu().numpy()
 
-        return np.stack(self._batcher.run(forward, widths, alike=True))
+        return self._batcher.run(forward, widths, alike=True)
 
     def _width(self, length: int) -> int:
         steps = -(-max(1, length) // _WIDTH_STEP)

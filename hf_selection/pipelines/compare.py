@@ -17,7 +17,7 @@ from hf_selection.data.rows import read_column
 from hf_selection.models.classification import Classification, classification_for
 from hf_selection.models.finetuning import Finetuning, finetuning_for
 from hf_selection.models.options import TrainingOptions
-from hf_selection.pipelines.labelled import CLASS, rows_with_text
+from hf_selection.pipelines.labelled import CLASS
 from hf_selection.publishing import folder as output
 from hf_selection.publishing.manifest import Manifest
 from hf_selection.publishing.report import with_comparison
@@ -25,7 +25,7 @@ from hf_selection.publishing.tasks import CurateTask, PruneTask, Task
 from hf_selection.repair.targets import original_column
 from hf_selection.runtime import processes
 from hf_selection.scores.metric import TitleQuality
-from hf_selection.selection.support import complete_pairs
+from hf_selection.selection.support import complete_pairs, rows_with_text
 from hf_selection.text.arrays import as_text
 
 _HELD_OUT_FRACTION = 0.1

@@ -14,8 +14,7 @@ from hf_selection.data.labels import Labels, labels_of, require_single_labels
 from hf_selection.data.rows import read_column
 from hf_selection.pipelines.sources import Loaded
 from hf_selection.selection.reasons import Reasons
-from hf_selection.selection.support import rows_where
-from hf_selection.text.arrays import has_text
+from hf_selection.selection.support import rows_with_text
 
 CLASS = "hf_selection_class"  # the column of class numbers that a model is trained on
 
@@ -86,10 +85,6 @@ class Labelled:
         if "times_seen" in columns:
             columns["times_seen"] = columns["times_seen"].fill_null(0)
         return with_columns(self.train, columns | row_ids(self.train), *steps)
-
-
-def rows_with_text(dataset: Dataset, text: Sequence[str]) -> np.ndarray:
-    return np.any([rows_where(has_text, dataset, name) for name in text], axis=0)
 
 
 def check_text_columns(text: Sequence[str]) -> None:

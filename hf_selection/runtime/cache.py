@@ -1,4 +1,4 @@
-"""What we keep in the `datasets` cache. Nothing there outlives its job, unless that job was interrupted."""
+"""What we keep in the `datasets` cache. Only vectors outlive their job, unless that job was interrupted."""
 
 import atexit
 import contextlib
@@ -16,7 +16,7 @@ import pyarrow as pa
 from hf_selection.runtime.files import Claim, sweep, write_whole
 
 logger = logging.getLogger(__name__)
-_DAYS_KEPT = 30  # for what an interrupted job left
+SECONDS_KEPT = 30 * 24 * 3600  # for unused vectors, and for what an interrupted job left
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EEXIST)
 _REMEDY = "Free some space there, or set HF_DATASETS_CACHE to a writable folder."
 
@@ -72,7 +72,7 @@ def progress_folder(kind: str, key: str) -> Path:
             with contextlib.suppress(TimeoutError):
                 claims[name] = Claim(home / f"{key}-{number}")
         claims[name].folder.mkdir(exist_ok=True)
-    sweep(home, older_than=time.time() - _DAYS_KEPT * 24 * 3600)
+    sweep(home, older_than=time.time() - SECONDS_KEPT)
     return claims[name].folder
 
 

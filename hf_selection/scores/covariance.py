@@ -8,10 +8,11 @@ import pyarrow.compute as pc
 
 from hf_selection.data.arguments import column_list
 from hf_selection.data.defaults import MULTILINGUAL_ENCODER
+from hf_selection.data.matrices import require_vectors
 from hf_selection.data.rows import Rows
 from hf_selection.runtime.chunks import Sharing, run_chunks
 from hf_selection.scores.base import TableScorer, fixed_chunks
-from hf_selection.text.arrays import is_list, joined
+from hf_selection.text.arrays import joined
 
 
 class Covariance(TableScorer):
@@ -68,9 +69,7 @@ class Covariance(TableScorer):
         if self.model is not None:
             super().check(schema)
             return
-        kind = schema.field(self.inputs[0]).type
-        if not is_list(kind) or not pa.types.is_primitive(kind.value_type):
-            raise ValueError(f"Column {self.inputs[0]!r} holds {kind}, not vectors. For text, pass it as `text`.")
+        require_vectors(schema.field(self.inputs[0]).type, self.inputs[0])
 
     def run(self, rows: Rows, sharing: Sharing | None) -> pa.Table:
         return run_chunks(self.compute_table, rows, fixed_chunks(len(rows), self.rows_at_once), sharing=sharing)

@@ -1,6 +1,6 @@
 """Which targets their sources support."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,7 +17,7 @@ from hf_selection.scores.base import TableScorer
 from hf_selection.scores.pairs import Judge, PairScorer, with_current_scores
 from hf_selection.scores.rouge import RougeRecall
 from hf_selection.selection.threshold import find_threshold
-from hf_selection.text.arrays import Column, has_words
+from hf_selection.text.arrays import Column, has_text, has_words
 
 ThresholdOption = float | Literal["auto"] | None
 STILL_UNSUPPORTED = "still unsupported after regeneration"
@@ -96,3 +96,8 @@ class Support:
     @property
     def _least_value(self) -> float:
         return 1 if self.threshold is None else self.threshold
+
+
+def rows_with_text(dataset: Dataset, text: Sequence[str]) -> np.ndarray:
+    """Which rows have anything visible in one of these columns."""
+    return np.any([rows_where(has_text, dataset, name) for name in text], axis=0)

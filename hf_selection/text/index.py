@@ -20,6 +20,10 @@ class Ragged(NamedTuple):
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
+    def owners(self) -> np.ndarray:
+        """The row of each value."""
+        return np.repeat(np.arange(len(self.offsets) - 1), self.lengths)
+
     def sums(self, numbers: np.ndarray) -> np.ndarray:
         """The sum over each row of `numbers`, which has an entry for every value."""
         filled = np.flatnonzero(self.lengths)

@@ -16,6 +16,7 @@ COLUMNS = pa.schema(
         "margin": pa.float64(),
         "loss": pa.float64(),
         "first_step": pa.int64(),
+        "preferred_class": pa.int64(),
     }
 )
 _ARRAYS = {
@@ -100,14 +101,18 @@ class Totals:
             return self.arrays[name][places] / np.maximum(times_seen, 1)
 
         confidence = mean("probability")
+        margin = mean("margin")
+        rival = self.arrays["last_rival"][places] - 1
+        preferred = np.where(margin > 0, self.arrays["last_label"][places] - 1, rival)
         values = {
             "learned": self.arrays["learned"][places],
             "forgetting_events": self.arrays["forgetting_events"][places],
             "confidence": confidence,
             "variability": np.sqrt(np.maximum(mean("probability_squared") - confidence**2, 0)),
-            "margin": mean("margin"),
+            "margin": margin,
             "loss": mean("loss"),
             "first_step": self.arrays["first_step"][places],
+            "preferred_class": np.where(rival < 0, np.nan, preferred),
         }
         columns = {"times_seen": pa.array(times_seen, pa.int64())}
         for name, column in values.items():

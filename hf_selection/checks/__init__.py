@@ -1,0 +1,1 @@
+"""Checks that add columns and change no row: wrong labels, and copies."""

@@ -1,0 +1,109 @@
+"""`relabel`: take the suggestions of `check_labels` that are safe to take."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import Dataset
+
+from hf_selection.checks import labels
+from hf_selection.checks.tags import TagTargets, targets_of
+from hf_selection.data import recipe
+from hf_selection.data.arguments import check_fraction
+from hf_selection.data.columns import refuse_overwrite, with_columns
+from hf_selection.data.fields import require_columns, type_of
+from hf_selection.data.keys import column_keys, value_keys
+from hf_selection.data.labels import MISSING
+from hf_selection.data.rows import read_column, read_numbers
+from hf_selection.data.splits import Data, splits_of, train_split, with_train
+from hf_selection.data.steps import CheckStep, RelabelSettings, RelabelStep
+from hf_selection.repair.targets import original_column
+
+
+def relabel(
+    dataset: Data,
+    label: str | None = None,
+    *,
+    verified: str | None = None,
+    trusted: str | None = None,
+    threshold: float | None = None,
+) -> Data:
+    """Change the labels of the train split that `check_labels` found wrong. Adds `relabelled` and `original_<label>`.
+
+    A verdict always wins. Once verdicts have corrected ten labels, or with a trusted split, every suggestion is taken.
+    Until then only the surest are, as a bold rule cannot be told from a harmful one.
+
+    If rows, labels or verdicts have changed since the check, it is run again first.
+
+    Args:
+        dataset: The result of `check_labels`.
+        label: The column that was checked.
+        verified, trusted: As for `check_labels`, if they were not given there.
+        threshold: The `label_error` from which a suggestion is taken, in place of the above.
+
+    Returns:
+        The same rows. `report` and the card say how many labels a model changed, how many a person, and what share
+        is estimated to be wrong before and after.
+
+    Raises:
+        ValueError: The labels were not checked, or a new column would replace one of yours.
+    """
+    if threshold is not None:
+        check_fraction(threshold, "threshold")
+    step = _check_of(train_split(dataset), label)
+    settings = step.settings
+    refuse_overwrite(train_split(dataset), ["relabelled", original_column(settings.label)])
+    wanted = replace(settings, verified=verified or settings.verified, trusted=trusted or settings.trusted)
+    require_columns(train_split(dataset).data.schema, wanted.inputs)
+    if wanted != settings or labels.checksum(train_split(dataset), settings) != step.checksum:
+        try:
+            dataset = labels.checked(dataset, labels.inspect(dataset, wanted))
+        except OSError as error:
+            raise ValueError("The rows have changed since their check. Call `check_labels` on them again.") from error
+        step = _check_of(train_split(dataset), label)
+    return with_train(dataset, _relabelled(splits_of(dataset), step, threshold))
+
+
+def _check_of(train: Dataset, label: str | None) -> CheckStep:
+    step = recipe.maker_of(train, "label_error")
+    if not isinstance(step, CheckStep) or not set(step.columns) <= set(train.column_names):
+        raise ValueError("These labels have not been checked. Pass the result of `check_labels`, with its columns.")
+    if label not in (None, step.settings.label):
+        raise ValueError(
+            f"The check was of the column {step.settings.label!r}. Call `check_labels` on {label!r} first."
+        )
+    return step
+
+
+def _relabelled(splits: dict[str, Dataset], check: CheckStep, threshold: float | None) -> Dataset:
+    settings = check.settings
+    train = splits["train"]
+    others = [split for split in splits.values() if type_of(split.data.schema, settings.label) is not None]
+    targets = targets_of([train, *others], settings.text, settings.label, settings.missing_labels)
+    if isinstance(targets, TagTargets):
+        errors = pc.list_flatten(read_column(train, "token_error")).to_numpy()
+    else:
+        errors = read_numbers(train, "label_error")
+    least = check.threshold if threshold is None else threshold
+    classes = np.where(errors >= least, targets.read(train, "suggested_label"), MISSING)
+    if settings.verified is not None:
+        verdicts = targets.read(train, settings.verified)
+        classes = np.where(verdicts != MISSING, verdicts, classes)
+    new = targets.write(train, classes, settings.verified)
+
+    original = original_column(settings.label)
+    source = original if original in train.column_names else settings.label  # the first original stays
+    columns = {
+        settings.label: new,
+        "relabelled": pa.array(value_keys(new) != column_keys(train, source)),
+        original: read_column(train, source),
+    }
+    step = RelabelStep(
+        settings=RelabelSettings(label=settings.label, threshold=threshold),
+        columns=["relabelled", original],
+        verified=settings.verified,
+        estimate=check.estimate if threshold is None else None,
+    )
+    feature = train.features.get(settings.label)
+    return with_columns(train, columns, step, features={original: feature} if feature else None)
