@@ -1,8 +1,12 @@
+from .checks.duplicates import deduplicate as deduplicate
+from .checks.duplicates import find_duplicates as find_duplicates
 from .checks.labels import check_labels as check_labels
 from .comparison.compare import compare as compare
 from .comparison.result import Comparison as Comparison
+from .pipelines.audit import audit as audit
 from .pipelines.curate import curate as curate
 from .pipelines.result import Result as Result
+from .pipelines.review import review as review
 from .pipelines.track import track as track
 from .publishing.hub import push_to_hub as push_to_hub
 from .publishing.report import report as report
@@ -15,6 +19,7 @@ from .scores.metric import TitleQuality as TitleQuality
 from .scores.pairs import PairScorer as PairScorer
 from .scores.rouge import RougeRecall as RougeRecall
 from .scores.score import score as score
+from .scores.similarity import Similarity as Similarity
 from .scores.tfidf import Tfidf as Tfidf
 from .selection.prune import prune as prune
 from .selection.select import at_least as at_least

@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
+EXTRAS = ["bertscore", "review"]
 LAYERS = [
     "text",
     "data",
@@ -23,7 +24,7 @@ LAYERS = [
     "repair",
     "comparison",
     "publishing",
-    "review",
+    "reviewing",
     "pipelines",
     "cli",
 ]
@@ -52,7 +53,7 @@ def test_imports_point_one_way():
 
 def test_the_declared_dependencies_are_the_imported_ones():
     (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
-    lines = setup["options"]["install_requires"] + setup["options.extras_require"]["bertscore"]
+    lines = setup["options"]["install_requires"] + "".join(setup["options.extras_require"][name] for name in EXTRAS)
     declared = {canonicalize_name(Requirement(line).name) for line in lines.split()}
     names = {name.split(".")[0] for file in ROOT.glob("hf_selection/**/*.py") for name in imports(file)}
     names.remove("deepspeed")  # imported only for a model that it has sharded

@@ -85,3 +85,32 @@ def labelled(count=120, seed=0):
     rng = np.random.default_rng(seed)
     texts = [" ".join(rng.choice(WORDS[26 * (row % 2) :][:26], rng.integers(4, 12))) for row in range(count)]
     return Dataset.from_dict({"text": texts, "label": [["cat", "dog"][row % 2] for row in range(count)]})
+
+
+def noisy(count=600, classes=3, flipped=0.1, seed=0):
+    """Ready vectors in clear clusters, of whose labels some are flipped at random."""
+    rng = np.random.default_rng(seed)
+    truth = np.arange(count) % classes
+    vectors = 4 * np.eye(classes, max(classes, 8))[truth] + rng.normal(size=(count, max(classes, 8))) * 0.6
+    labels = np.where(rng.random(count) < flipped, (truth + rng.integers(1, classes, count)) % classes, truth)
+    return Dataset.from_dict({"vector": vectors.astype(np.float32), "label": labels, "truth": truth})
+
+
+def mislabelled(count=200):
+    """`labelled`, with the other label in every tenth row."""
+    rows = labelled(count)
+    swap = {"cat": "dog", "dog": "cat"}
+    labels = [swap[label] if row % 20 in (0, 11) else label for row, label in enumerate(rows["label"])]
+    return rows.rename_column("label", "truth").add_column("label", labels)
+
+
+def tagged(count=150, seed=0):
+    """Sentences in which two of the first six words are a name. Every tenth sentence has lost its tags."""
+    rng = np.random.default_rng(seed)
+    rows = []
+    for row in range(count):
+        before, after = (rng.choice(WORDS[6:20], rng.integers(1, 4)).tolist() for _ in range(2))
+        truth = ["O"] * len(before) + ["B-PER", "I-PER"] + ["O"] * len(after)
+        tokens = [*before, *rng.choice(WORDS[:6], 2).tolist(), *after]
+        rows.append({"tokens": tokens, "tags": truth if row % 10 else ["O"] * len(truth), "truth": truth})
+    return Dataset.from_list(rows)

@@ -60,8 +60,7 @@ class Evidence:
         chances, *views = (np.take_along_axis(one, candidates, 1) for one in (chances, *views))
         is_label = np.zeros_like(chances)
         is_label[:, 0] = 3 * is_labelled  # on the scale of the log-probabilities
-        start = views[0] if trusted is None else chances
-        features = [np.log(start + _FLOOR / 10), *(np.log(one + _FLOOR) for one in (chances, *views)), is_label]
+        features = [np.log(chances + _FLOOR / 10), *(np.log(one + _FLOOR) for one in views), is_label]
         return cls(candidates.astype(np.int16), chances, np.stack(features, -1, dtype=np.float16), is_labelled)
 
     def take(self, items: np.ndarray) -> "Evidence":

@@ -8,11 +8,12 @@ from datasets import Dataset
 
 from hf_selection.checks.evidence import Evidence, of_tracking_alone
 from hf_selection.checks.features import Features, Items, RowFeatures, Vectors, WordFeatures
-from hf_selection.checks.noise import NoEvidenceError, NoiseModel, Reading
+from hf_selection.checks.noise import NoiseModel, Reading
 from hf_selection.checks.opinions import Opinion, opinions_of
 from hf_selection.checks.sampling import Draws, distinct_keys
 from hf_selection.checks.tags import TagTargets, Targets, targets_of
 from hf_selection.checks.trusted import TrustedModel
+from hf_selection.data.errors import NoEvidenceError
 from hf_selection.data.fields import require_text, type_of
 from hf_selection.data.keys import column_keys, combine
 from hf_selection.data.labels import MISSING

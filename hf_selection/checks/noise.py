@@ -19,16 +19,13 @@ from scipy.sparse import csr_array
 from hf_selection.checks.choice import Choice, Options, Prior, fit_choice, normalized, softmax
 from hf_selection.checks.classifiers import Fitted, Space, TokenSpace, VectorSpace, class_shares
 from hf_selection.checks.features import Items
+from hf_selection.data.errors import NoEvidenceError
 from hf_selection.data.labels import MISSING
 
 _USUAL_NOISE = 0.1
 _TABLE_ROUNDS, _VECTOR_ROUNDS, _TOKEN_ROUNDS = 10, 20, 8
 _CELLS_FOR_WEIGHTS = 100_000  # items times classes
 _LEAST_GAIN = 4.0  # in log-likelihood over all items, beyond which it is no chance that the classes can be told apart
-
-
-class NoEvidenceError(ValueError):
-    """Nothing in the data tells right labels from wrong ones."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +43,9 @@ class Reading:
 
 @dataclass(frozen=True)
 class _View:
-    """A classifier as log-probabilities, of the training items and of any others, and its table."""
+    """A classifier's log-probabilities of the training items, and its table."""
 
     own_scores: np.ndarray
-    scores: Callable[[Items], np.ndarray]
     table: np.ndarray
 
 
@@ -86,22 +82,27 @@ class NoiseModel:
         self._given = given
         self._usual = usual_table(classes)
         self.classifier = Classifier(items, given, classes)
-        self._views = [self._careful_view(), self._bold_view(self.classifier.space, _VECTOR_ROUNDS)]
+        self._weights = self._fitted_weights()
+        self._views = [self._careful_view()]
+        self._bold_scores: list[Callable[[Items], np.ndarray]] = []
+        self._add_bold_view(self.classifier.space, _VECTOR_ROUNDS)
         if items.tokens is not None:
-            space = TokenSpace(items, classes, is_tempered=False)
-            self._views.append(self._bold_view(space, _TOKEN_ROUNDS))
+            self._add_bold_view(TokenSpace(items, classes, is_tempered=False), _TOKEN_ROUNDS)
 
     def own_reading(self) -> Reading:
         """Of the items that it learned from."""
         scores = [view.own_scores for view in self._views]
-        return _reading(scores, [view.table for view in self._views], self._given)
+        return _reading(scores, [view.table for view in self._views], self.classifier.own_scores, self._given)
 
     def reading(self, items: Items, given: np.ndarray, *, is_train: bool) -> Reading:
         """Of other items. Those of another split need not have been labelled with the mistakes of train."""
         tables = [view.table if is_train else self._usual for view in self._views]
-        return _reading([view.scores(items) for view in self._views], tables, given)
+        plain_scores = self.classifier.scores(items)
+        scores = [self._mixed(plain_scores), *(bold_scores(items) for bold_scores in self._bold_scores)]
+        return _reading(scores, tables, plain_scores, given)
 
-    def _careful_view(self) -> _View:
+    def _fitted_weights(self) -> list[float]:
+        """Of the classifier's scores, and last of the classes' shares."""
         classifier = self.classifier
         count = max(1000, _CELLS_FOR_WEIGHTS // len(self._usual))
         some = slice(None, None, 1 + len(self._given) // count)
@@ -109,17 +110,18 @@ class NoiseModel:
         likelihoods = likelihoods_of(self._given[some], self._usual)
         usual_weights = np.array([0.3, *np.ones(len(classifier.own_scores))])
         # A weight below zero would read a label off the gap that leaving the item out makes.
-        choice = fit_choice(options, likelihoods, Prior(Choice(usual_weights), weight_spread=2, lowest=0))
+        prior = Prior(Choice(usual_weights), weight_spread=2, lowest=0)
+        return fit_choice(options, likelihoods, prior).weights.tolist()
 
-        def mixed(scores: list[np.ndarray]) -> np.ndarray:
-            terms = zip(choice.weights.tolist(), [*scores, classifier.log_shares])
-            return np.asarray(sum(weight * term for weight, term in terms))
+    def _mixed(self, scores: list[np.ndarray]) -> np.ndarray:
+        terms = zip(self._weights, [*scores, self.classifier.log_shares])
+        return np.asarray(sum(weight * term for weight, term in terms))
 
-        own_scores = mixed(classifier.own_scores)
+    def _careful_view(self) -> _View:
+        own_scores = self._mixed(self.classifier.own_scores)
         predictions = softmax(own_scores)
         self._require_evidence(predictions)
-        table = fitted_table(predictions, self._given)
-        return _View(own_scores, lambda items: mixed(classifier.scores(items)), table)
+        return _View(own_scores, fitted_table(predictions, self._given))
 
     def _require_evidence(self, predictions: np.ndarray) -> None:
         chances = np.einsum("ij,ij->i", predictions, likelihoods_of(self._given, self._usual))
@@ -130,7 +132,7 @@ class NoiseModel:
                 "right ones. Check `text=` and `label=`, give more rows, or name a `model=` that knows the subject."
             )
 
-    def _bold_view(self, space: Space[Fitted], rounds: int) -> _View:
+    def _add_bold_view(self, space: Space[Fitted], rounds: int) -> None:
         memberships = self.classifier.memberships
         table = self._usual
         for _ in range(rounds):
@@ -139,7 +141,8 @@ class NoiseModel:
             own_scores = space.own_scores(classes, memberships) + log_shares
             memberships = softmax(own_scores + likelihoods_of(self._given, np.log(table)))
             table = _table_of(memberships, self._given)
-        return _View(own_scores, lambda items: space.scores(classes, items) + log_shares, table)
+        self._views.append(_View(own_scores, table))
+        self._bold_scores.append(lambda items: space.scores(classes, items) + log_shares)
 
 
 def with_shares(scores: list[np.ndarray], log_shares: np.ndarray) -> Options:
@@ -177,7 +180,9 @@ def _table_of(memberships: np.ndarray, given: np.ndarray) -> np.ndarray:
     return normalized((labelled.T @ memberships).T + usual_table(classes))
 
 
-def _reading(scores: list[np.ndarray], tables: list[np.ndarray], given: np.ndarray) -> Reading:
+def _reading(
+    scores: list[np.ndarray], tables: list[np.ndarray], plain_scores: list[np.ndarray], given: np.ndarray
+) -> Reading:
     posteriors = [softmax(one + likelihoods_of(given, np.log(table))) for one, table in zip(scores, tables)]
-    # The bold views are far too sure of themselves for their probabilities to tell items apart.
-    return Reading(posteriors, [softmax(scores[0]), *(softmax(one / 2) for one in scores[1:])])
+    # All but the careful classifier are too sure of themselves for their probabilities to tell items apart.
+    return Reading(posteriors, [softmax(scores[0]), *(softmax(one / 2) for one in [*scores[1:], *plain_scores])])

@@ -63,7 +63,10 @@ class TagTargets:
         return offsets_of(Rows.of(split, [self._text]).list_lengths())
 
     def read(self, split: Dataset, name: str) -> np.ndarray:
-        return self._kinds[self.tags(split, name)]
+        return self.classes_of(self.tags(split, name))
+
+    def classes_of(self, tags: np.ndarray) -> np.ndarray:
+        return self._kinds[tags]
 
     def tags(self, split: Dataset, name: str) -> np.ndarray:
         """Each word's whole tag by a column, or `MISSING` in a row that has no list there.

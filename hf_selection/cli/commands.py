@@ -1,7 +1,10 @@
 """The commands. Each turns its options into a call, and gives the lines to print."""
 
+import contextlib
+import threading
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import datasets
@@ -9,19 +12,84 @@ import datasets
 from hf_selection.cli.parser import command_line
 from hf_selection.models.options import TrainingOptions
 from hf_selection.pipelines.result import Result, check_destination
-from hf_selection.publishing.folder import MODEL, REPORT
+from hf_selection.publishing.findings import leak_findings
+from hf_selection.publishing.folder import MODEL, REPORT, read_manifest
 from hf_selection.runtime import cache, processes
 
+Say = Callable[[list[str]], None]
+_DETAILS_PRINTED = 2
 
-def run(options: Namespace) -> list[str]:
+
+def run(options: Namespace, say: Say) -> list[str]:
+    """Returns the last lines. Those that should not wait go to `say`."""
     if not processes.is_main():
         datasets.disable_progress_bars()
-    command = {"curate": _curate, "prune": _prune, "compare": _compare, "push": _push}[options.command]
+    commands: dict[str, Callable[[Namespace], list[str]]] = {
+        "audit": partial(_audit, say=say),
+        "review": partial(_review, say=say),
+        "curate": _curate,
+        "prune": _prune,
+        "compare": _compare,
+        "push": _push,
+    }
+    command = commands[options.command]
     try:
         with cache.job():  # so that a rerun need not train again if writing the result is cut short
             return command(options)
     finally:
         cache.clear_scratch()
+
+
+def _audit(options: Namespace, say: Say) -> list[str]:
+    from hf_selection.pipelines.audit import audit
+
+    def job() -> Result:
+        return audit(
+            options.data,
+            text=options.text,
+            label=options.label,
+            source=options.source,
+            target=options.target,
+            vectors=options.vectors,
+            fix=options.fix,
+            verified=options.verified,
+            trusted=options.trusted,
+            missing_labels=options.missing_labels or [],
+            model=options.model,
+            seed=options.seed,
+            on_finding=lambda one: say([*one.lines(None if one.kind == "left_out" else _DETAILS_PRINTED), ""]),
+            encoding=options.encoding,
+            columns=options.columns,
+            config=options.config,
+        )
+
+    return _run_and_save(job, options, Result.count_lines if options.fix else lambda result: ["No row was changed."])
+
+
+def _review(options: Namespace, say: Say) -> list[str]:
+    from hf_selection.pipelines.review import ReviewedFolder, require_extra, review
+
+    if processes.count() > 1:
+        raise ValueError("A review is for one person and one process. Start it without a launcher.")
+    if not (options.export or options.verdicts):
+        page = review(options.folder, model=options.model, port=options.port)
+        say([f"Open {page.url} in your browser. Each verdict is saved at once. Ctrl-C ends the review."])
+        with contextlib.suppress(KeyboardInterrupt):
+            threading.Event().wait()
+        page.close()
+        return ["The verdicts are saved. The same command goes on from here."]
+
+    require_extra("openpyxl")
+    from hf_selection.reviewing.sheet import export_rows, import_verdicts
+
+    reviewed = ReviewedFolder(Path(options.folder), options.model)
+    if options.export:
+        count = export_rows(reviewed.session, Path(options.export), options.rows)
+        return [
+            f"Wrote {count:,} rows to {options.export}. Fill in the right labels, and pass it back with --verdicts."
+        ]
+    count = import_verdicts(reviewed.session, Path(options.verdicts), options.encoding)
+    return [f"Took {count:,} verdicts.", "", *reviewed.write()]
 
 
 def _curate(options: Namespace) -> list[str]:
@@ -90,16 +158,19 @@ def _push(options: Namespace) -> list[str]:
         private = False if options.public else None
         return upload_folder(Path(options.folder), options.repo_id, private=private, token=None, extras=options.include)
 
-    return [f"Uploaded {options.folder}: {processes.on_main('push', upload, str)}"]
+    leaks = leak_findings(read_manifest(Path(options.folder)).leaked)
+    return [f"Uploaded {options.folder}: {processes.on_main('push', upload, str)}", *map(str, leaks)]
 
 
-def _run_and_save(job: Callable[[], Result], options: Namespace) -> list[str]:
+def _run_and_save(
+    job: Callable[[], Result], options: Namespace, summary: Callable[[Result], list[str]] = Result.lines
+) -> list[str]:
     out = Path(options.out)
     check_destination(Path(options.data), out, options.license)
     result = job()
     result.save(out, license=options.license, command=command_line(options))
     model = f"; the model is in {out / MODEL}" if result.model is not None else ""
-    return [*result.lines(), "", f"Wrote {out}: open {out / REPORT}{model}"]
+    return [*summary(result), "", f"Wrote {out}: open {out / REPORT}{model}"]
 
 
 def _training_options(options: Namespace) -> TrainingOptions:

@@ -15,20 +15,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("TQDM_DELAY", "2")  # the libraries would show a bar for every brief load and save
     try:
         from hf_selection.cli import commands
-        from hf_selection.runtime import processes
 
-        lines = commands.run(options)
+        lines = commands.run(options, _say)
     except (ValueError, OSError, ImportError) as error:
         print(f"hf-selection: {_with_flags(str(error), options)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("hf-selection: interrupted. The same command goes on from the last finished step.", file=sys.stderr)
         return 130
+    _say(lines)
+    return 0
+
+
+def _say(lines: list[str]) -> None:
+    from hf_selection.runtime import processes
+
     if processes.is_main():
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        print("\n".join(map(_printable, lines)))
-    return 0
+        print("\n".join(map(_printable, lines)), flush=True)
 
 
 def _with_flags(message: str, options: Namespace) -> str:

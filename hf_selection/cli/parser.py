@@ -19,6 +19,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, add_arguments, summary in [
+        ("audit", _audit, "Say what is wrong with a dataset, and with --fix apply the safe repairs."),
+        ("review", _review, "Give verdicts on an audit's doubtful labels, and mend the others by them."),
         ("curate", _curate, "Remove or regenerate the targets that their sources do not support."),
         ("prune", _prune, "Keep the labelled rows most worth training on, and list suspect labels."),
         ("compare", _compare, "Train on a result and on its controls, and say whether it helped."),
@@ -50,14 +52,46 @@ def _option_words(name: str, value: object) -> list[str]:
     return [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
 
 
+def _audit(parser: argparse.ArgumentParser) -> None:
+    _data_arguments(parser)
+    parser.add_argument("--fix", action="store_true", help="remove bad rows of train, and relabel where that is safe")
+    add = parser.add_argument_group("columns, where their names are not the usual ones").add_argument
+    add("--text", nargs="+", action="extend", metavar="COLUMN", help="of texts, words or chats; two for labelled pairs")
+    add("--label", metavar="COLUMN", help="of classes or tags")
+    add("--source", metavar="COLUMN", help="of prompts or other inputs")
+    add("--target", metavar="COLUMN", help="of what should go with them")
+    add("--vectors", metavar="COLUMN", help="of ready vectors, such as those of images")
+    add = parser.add_argument_group("labels").add_argument
+    add("--verified", metavar="COLUMN", help="with a person's label, empty where unchecked")
+    add("--trusted", metavar="SPLIT", help="whose labels are right")
+    add("--missing-labels", nargs="+", action="extend", metavar="VALUE", help="what stands for no label, such as -1")
+    add("--model", help="the sentence encoder (default: an English or a multilingual MiniLM)")
+
+
+def _review(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", metavar="DIR", help="written by audit")
+    add("--port", type=_port, help="of the page, on 127.0.0.1 (default: the first free one from 7860)")
+    add("--model", help="the audit's encoder, if that was a local folder")
+    add("--rows", type=_count, default=100, help=f"to export {_DEFAULT}")
+    add("--encoding", type=_encoding, default="utf-8", help=f"of verdicts in a text file {_DEFAULT}")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--export", metavar="FILE.xlsx", help="write the next rows to a spreadsheet, in place of serving the page")
+    add("--verdicts", metavar="FILE", help="take the verdicts in that spreadsheet, and write the mended DIR")
+
+
 def _curate(parser: argparse.ArgumentParser) -> None:
     _data_arguments(parser)
     add = parser.add_argument
     add("--source", default="abstract", help=f"the column of long texts {_DEFAULT}")
     add("--target", default="title", help=f"the column that they should support {_DEFAULT}")
-    add("--threshold", type=_threshold, help=f"the score to reach, 0 to 1, or auto (default: {defaults.THRESHOLD})")
-    add("--scorer", choices=get_args(defaults.ScorerName), help="(default: rouge; for auto, rouge-idf)")
-    add("--scorer-model", metavar="MODEL", help=f"for entailment (default: {defaults.ENTAILMENT_MODEL})")
+    add(
+        "--threshold",
+        type=_threshold,
+        help=f"the score to reach, or auto (default: {defaults.THRESHOLD} for titles, else auto)",
+    )
+    add("--scorer", choices=get_args(defaults.ScorerName), help="(default: the cheapest that suits the data)")
+    add("--scorer-model", metavar="MODEL", help="for similarity, likelihood or entailment")
     add("--language", help="a Snowball stemmer, such as german (default: one for each script)")
     add("--no-stem", action="store_true", help="compare words as they are")
     add = parser.add_argument_group("regeneration").add_argument
@@ -86,7 +120,7 @@ def _prune(parser: argparse.ArgumentParser) -> None:
 
 def _compare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("folder", metavar="DIR", help="written by curate or prune")
+    add("folder", metavar="DIR", help="written by audit, curate or prune")
     add("--model", help=f"(default: the one that made DIR; else {defaults.SMALL_GENERATOR}, or as for prune)")
     add("--seeds", type=_count, default=3, help=_DEFAULT)
     add("--metric", help="the one to judge by (default: rouge1, or macro_f1)")
@@ -97,7 +131,7 @@ def _compare(parser: argparse.ArgumentParser) -> None:
 def _push(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     extras = ["removed", "report", "model"]
-    add("folder", metavar="DIR", help="written by curate or prune")
+    add("folder", metavar="DIR", help="written by audit, curate or prune")
     add("repo_id", metavar="REPO_ID", help="such as me/curated")
     add("--public", action="store_true", help="make a new repository public")
     add("--include", nargs="+", action="extend", choices=extras, default=[], help="also upload these")
@@ -142,6 +176,7 @@ def _threshold(text: str) -> float | str:
 
 
 _count = _checked(int, lambda value: value > 0, "a whole number above 0")
+_port = _checked(int, lambda value: 0 < value < 65536, "a port, from 1 to 65535")
 _positive = _checked(float, lambda value: 0 < value < float("inf"), "a number above 0")
 _fraction = _checked(float, lambda value: 0 <= value <= 1, "a number from 0 to 1, such as 0.5")
 _seed = _checked(int, lambda value: 0 <= value < 2**32, "a whole number from 0")

@@ -125,6 +125,8 @@ class _Experiment:
         """Train on a subset, which may differ by seed, and on its own controls. Returns the controls' names."""
         self.run(name, sets)
         sizes = [len(rows) for rows in sets]
+        if set(sizes) == {len(self._full)}:
+            return {"all": ALL_ROWS}
         random_sets = [
             select(self._full, fraction=size / len(self._full), label=label, seed=seed + _CONTROL_SEED_OFFSET)
             for size, seed in zip(sizes, self._seeds)

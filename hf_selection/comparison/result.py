@@ -1,7 +1,7 @@
 """`Comparison`: the runs of `compare`, and what they show."""
 
 import html
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -58,6 +58,11 @@ class Subset:
     selection_seconds: float | None
     redrawn: bool
 
+    @property
+    def has_all_rows(self) -> bool:
+        """As a relabelled set does."""
+        return set(self.controls) == {"all"}
+
 
 @dataclass(repr=False)
 class Comparison:
@@ -66,6 +71,7 @@ class Comparison:
     Attributes:
         metric: The one that the verdicts are about.
         runs: For each training set, subsets and controls alike, its runs in the order of `seeds`.
+        caveats: What is known against the rows that were evaluated on.
     """
 
     metric: str
@@ -73,6 +79,7 @@ class Comparison:
     seeds: list[int]
     runs: dict[str, list[Run]]
     subsets: dict[str, Subset]
+    caveats: list[str] = field(default_factory=list)
 
     def values(self, name: str, metric: str | None = None) -> np.ndarray:
         """A training set's metric for each seed."""
@@ -85,6 +92,8 @@ class Comparison:
         """A subset's metric minus a control's, paired by seed."""
         subset = self.subsets[name]
         ours = self.values(name)
+        if subset.has_all_rows:  # each control would be the same
+            control = "all"
         theirs = self.values(subset.controls[control])
         luck = 0.0
         if control == "random" and not subset.redrawn and len(ours) > 1:
@@ -131,9 +140,9 @@ class Comparison:
         untimed = [name for name, subset in self.subsets.items() if subset.selection_seconds is None]
         if untimed:
             notes.append(f"The seconds leave out the selection of {', '.join(untimed)}, which was not timed.")
-        if any("steps" not in subset.controls for subset in self.subsets.values()):
+        if any("steps" not in subset.controls and not subset.has_all_rows for subset in self.subsets.values()):
             notes.append("All rows for the same steps was not run: that needs a training function with `max_steps`.")
-        return notes
+        return [*notes, *self.caveats]
 
     def figure(self) -> "figure":
         """A Bokeh figure of each training set's runs, mean and interval."""

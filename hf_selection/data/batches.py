@@ -7,7 +7,7 @@ import pyarrow as pa
 from datasets.formatting.formatting import LazyBatch, LazyRow
 
 from hf_selection.data.arguments import quoted
-from hf_selection.data.fields import values_of
+from hf_selection.data.fields import reads_from, values_of
 
 # A mapping from names to lists, arrays or tensors, an Arrow table, or a data frame, by the dataset's format.
 Batch: TypeAlias = Any
@@ -22,10 +22,10 @@ def batch_table(batch: Batch, names: Sequence[str]) -> pa.Table:
     present = column_names(batch)
     columns = {}
     for name in names:
-        holders = [name] if name in present else [column for column in present if name.startswith(f"{column}.")]
+        holders = [name] if name in present else [column for column in present if reads_from(name, column)]
         if not holders:
             raise ValueError(f"No column {name!r}. The columns are: {quoted(present)}.")
-        columns[name] = values_of(pa.table({holders[0]: _as_arrow(batch, holders[0])}), name)
+        columns[name] = values_of(pa.table({holder: _as_arrow(batch, holder) for holder in holders}), name)
     return pa.table(columns)
 
 

@@ -1,6 +1,6 @@
 """Making new datasets from old ones, with the user's rows, features and format intact."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from datasets.table import ConcatenationTable, InMemoryTable, Table, concat_tabl
 from hf_selection.data import recipe
 from hf_selection.data.digests import digest, table_digest
 from hf_selection.data.fields import path_of, with_field
-from hf_selection.data.rows import read_column, storage_positions
+from hf_selection.data.rows import Rows, read_column, storage_positions
 from hf_selection.data.steps import Step
 from hf_selection.text.arrays import Column
 
@@ -76,6 +76,22 @@ def keep_rows(dataset: Dataset, keep: np.ndarray, *steps: Step) -> Dataset:
     result = Dataset(data, info=info, split=dataset.split, indices_table=indices, fingerprint=fingerprint)
     _copy_format(dataset, result)
     return result
+
+
+def with_part(dataset: Dataset, part: Dataset, is_in_part: np.ndarray, changed: Sequence[str] = ()) -> Dataset:
+    """All rows, with the columns and steps that some of them have gained. For the other rows, those are null.
+
+    Args:
+        changed: Columns that the part has changed. The other rows keep their own values of these.
+    """
+    steps = recipe.steps_since(dataset, part)
+    places = np.cumsum(is_in_part) - 1
+    names = [name for step in steps for name in step.columns]
+    columns = {name: read_column(part, name).take(pa.array(places, mask=~is_in_part)) for name in names}
+    for name in changed:
+        both = pa.concat_tables(pa.table({"values": read_column(rows, name)}) for rows in (part, dataset))
+        columns[name] = Rows(both).take(np.where(is_in_part, places, len(part) + np.arange(len(dataset)))).column(0)
+    return with_columns(dataset, columns, *steps, features={name: part.features[name] for name in names})
 
 
 def with_steps(dataset: Dataset, *steps: Step) -> Dataset:

@@ -1,12 +1,16 @@
-"""Naming a column, or with dots a field inside one: `translation.en`."""
+"""Naming a column, with dots a field or a part of a chat inside one, or with `+` several texts as one.
+
+For example `translation.en`, `messages.answer` and `instruction+input`.
+"""
 
 from collections.abc import Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hf_selection.data import chats
 from hf_selection.data.arguments import quoted
-from hf_selection.text.arrays import Column, is_text
+from hf_selection.text.arrays import Column, is_chat, is_text, joined
 
 
 def path_of(schema: pa.Schema | pa.StructType, name: str) -> list[str] | None:
@@ -16,9 +20,11 @@ def path_of(schema: pa.Schema | pa.StructType, name: str) -> list[str] | None:
     parts = name.split(".")
     for cut in range(1, len(parts)):
         head = ".".join(parts[:cut])
-        if schema.get_field_index(head) < 0 or not pa.types.is_struct(schema.field(head).type):
-            continue
-        rest = path_of(schema.field(head).type, ".".join(parts[cut:]))
+        tail = ".".join(parts[cut:])
+        kind = schema.field(head).type if schema.get_field_index(head) >= 0 else pa.null()
+        if is_chat(kind) and tail in chats.PARTS:
+            return [head, tail]
+        rest = path_of(kind, tail) if pa.types.is_struct(kind) else None
         if rest is not None:
             return [head, *rest]
     return None
@@ -28,22 +34,48 @@ def type_of(schema: pa.Schema, name: str) -> pa.DataType | None:
     """The type of what a name leads to, or None where there is no such column."""
     path = path_of(schema, name)
     if path is None:
-        return None
+        return pa.large_string() if _joined_names(schema, name) else None
     kind = schema
     for part in path:
-        kind = kind.field(part).type
+        kind = kind if isinstance(kind, pa.DataType) and is_chat(kind) else kind.field(part).type
     return kind
 
 
 def values_of(table: pa.Table, name: str) -> pa.ChunkedArray:
+    if path_of(table.schema, name) is None and (names := _joined_names(table.schema, name)):
+        parts = pa.table([values_of(table, one) for one in names], names).to_batches()
+        return pa.chunked_array([joined(part) for part in parts], pa.large_string())
     column, *fields = require_path(table.schema, name)
-    return pc.struct_field(table[column], fields) if fields else table[column]
+    values = table[column]
+    for field in fields:
+        values = chats.chat_part(values, field) if is_chat(values.type) else pc.struct_field(values, field)
+    return values
+
+
+def holders_of(schema: pa.Schema, name: str) -> list[str]:
+    """The top-level columns that a name reads."""
+    names = [name] if path_of(schema, name) else _joined_names(schema, name) or [name]
+    return [require_path(schema, one)[0] for one in names]
+
+
+def reads_from(name: str, column: str) -> bool:
+    """Whether a name can lead to or through a top-level column."""
+    return any(f"{one}.".startswith(f"{column}.") for one in [name, *name.split("+")])
+
+
+def _joined_names(schema: pa.Schema, name: str) -> list[str]:
+    names = name.split("+")
+    return names if len(names) > 1 and all(path_of(schema, one) for one in names) else []
 
 
 def with_field(column: Column, fields: list[str], values: Column) -> Column:
     """A column of objects in which the field at this path holds `values`."""
     if not fields:
         return values
+    if is_chat(column.type):
+        if fields != ["answer"]:
+            raise ValueError(f"Of a chat, only the answer can be rewritten, not its {fields[0]}.")
+        return chats.with_answers(column, values)
     objects = _contiguous(column)
     children = dict(zip(objects.type.names, objects.flatten()))
     children[fields[0]] = _contiguous(with_field(children[fields[0]], fields[1:], values))
@@ -63,16 +95,17 @@ def require_path(schema: pa.Schema, name: str, remedy: str = "") -> list[str]:
 
 def require_columns(schema: pa.Schema, names: Iterable[str], remedy: str = "") -> None:
     for name in names:
-        require_path(schema, name, remedy)
+        if type_of(schema, name) is None:
+            require_path(schema, name, remedy)
 
 
 def require_text(schema: pa.Schema, names: Iterable[str]) -> None:
     for name in names:
-        require_path(schema, name)
+        require_columns(schema, [name])
         kind = type_of(schema, name)
         refuse_objects(kind, name)
         if not is_text(kind):
-            raise ValueError(f"Column {name!r} holds {kind}, not text. Name a column of strings or lists of strings.")
+            raise ValueError(f"Column {name!r} holds {kind}, not text. Name a column of strings or of chats.")
 
 
 def refuse_objects(kind: pa.DataType, name: str) -> None:

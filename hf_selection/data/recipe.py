@@ -15,7 +15,9 @@ import xxhash
 from datasets import Dataset, DatasetInfo, IterableDataset
 
 from hf_selection.data.steps import (
+    AuditStep,
     CheckStep,
+    DuplicateStep,
     GenerateSettings,
     GenerateStep,
     PruneStep,
@@ -38,6 +40,9 @@ _KINDS: dict[str, type[Step]] = {
     "augment_with_generated": GenerateStep,
     "check_labels": CheckStep,
     "relabel": RelabelStep,
+    "find_duplicates": DuplicateStep,
+    "deduplicate": DuplicateStep,
+    "audit": AuditStep,
 }
 
 S = TypeVar("S", bound=Step)

@@ -227,11 +227,38 @@ class RelabelSettings:
 class RelabelStep(Step):
     call: str = "relabel"
     settings: RelabelSettings
-    verified: str | None = None  # the column of verdicts
     estimate: NoiseEstimate | None = None
 
     def code(self) -> str:
         return f"dataset = hfs.relabel(dataset, {keywords(asdict(self.settings))})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DuplicateSettings:
+    text: list[str]
+    label: str | None
+    threshold: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class DuplicateStep(Step):
+    """`find_duplicates` or `deduplicate`, as `call` says."""
+
+    settings: DuplicateSettings
+
+    def code(self) -> str:
+        return f"dataset = hfs.{self.call}(dataset, {keywords(asdict(self.settings))})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditStep(Step):
+    """What `audit` did besides the calls that it made: a column of its own, or with `fix` the removal of rows."""
+
+    call: str = "audit"
+    fix: bool = False
+
+    def code(self) -> str:
+        return f"# as part of hfs.audit(dataset, fix={self.fix})"
 
 
 def keywords(arguments: dict[str, object]) -> str:

@@ -5,6 +5,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import datasets
@@ -24,14 +25,21 @@ from hf_selection.runtime.files import replacing
 from hf_selection.text.arrays import Column
 
 logger = logging.getLogger(__name__)
+Encode = Callable[[Column], list[np.ndarray]]
 _VERSION = 1  # raise it when any text gets another vector
 _ROWS_A_FILE = 100_000
 _BATCHES_A_CHUNK = 8
 _SCHEMA = pa.schema({"key": pa.uint64(), "vectors": pa.large_list(pa.float16())})
 
 
-def text_vectors(encoder: Encoder, texts: Rows) -> Rows:
-    """For each row of a single column, the numbers of its unit vector."""
+def text_vectors(encoder: Encoder, texts: Rows, *, is_whole_job: bool = True) -> Rows:
+    """For each row of a single column, the numbers of its unit vector.
+
+    Args:
+        is_whole_job: False for one of `map`'s batches, which is neither shared with other processes nor kept.
+    """
+    if not is_whole_job:
+        return Rows(_encoded(encoder.of_texts, texts.read()).select(["vectors"]))
     return _vectors(encoder, texts, "texts", encoder.of_texts)
 
 
@@ -40,7 +48,7 @@ def word_vectors(encoder: Encoder, sentences: Rows) -> Rows:
     return _vectors(encoder, sentences, "words", encoder.of_words)
 
 
-def _vectors(encoder: Encoder, rows: Rows, kind: str, encode: Callable[[Column], list[np.ndarray]]) -> Rows:
+def _vectors(encoder: Encoder, rows: Rows, kind: str, encode: Encode) -> Rows:
     name = digest(_VERSION, kind, encoder.revision, devices.dtype_name(encoder.dtype))
     folder = cache.cache_folder() / "vectors" / name
     keys = np.concatenate([np.zeros(0, np.uint64), *(value_keys(table.column(0)) for table in rows.tables())])
@@ -48,10 +56,7 @@ def _vectors(encoder: Encoder, rows: Rows, kind: str, encode: Callable[[Column],
     distinct, firsts = np.unique(keys, return_index=True)
     missing = np.sort(firsts[~np.isin(distinct, _keys_in(tables))])
 
-    def work(table: pa.Table) -> pa.Table:
-        vectors = [one.astype(np.float16).ravel() for one in encode(table.column(0))]
-        return pa.table([value_keys(table.column(0)), vectors], schema=_SCHEMA)
-
+    work = partial(_encoded, encode)
     chunk_tokens = _BATCHES_A_CHUNK * devices.token_budget(devices.default_device())
     for start in range(0, len(missing), _ROWS_A_FILE):
         part = rows.subset(missing[start : start + _ROWS_A_FILE])
@@ -63,6 +68,11 @@ def _vectors(encoder: Encoder, rows: Rows, kind: str, encode: Callable[[Column],
     order = np.argsort(known, kind="stable")
     positions = order[np.searchsorted(known, keys, sorter=order)]
     return Rows(pa.concat_tables([_SCHEMA.empty_table(), *tables]).select(["vectors"]), positions)
+
+
+def _encoded(encode: Encode, table: pa.Table) -> pa.Table:
+    vectors = [one.astype(np.float16).ravel() for one in encode(table.column(0))]
+    return pa.table([value_keys(table.column(0)), vectors], schema=_SCHEMA)
 
 
 def _keys_in(tables: list[pa.Table]) -> np.ndarray:

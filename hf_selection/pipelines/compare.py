@@ -1,7 +1,7 @@
 """The job behind the command `compare`: train on an output folder and its controls, and add the verdict to it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -10,8 +10,9 @@ from datasets import Dataset, concatenate_datasets
 
 from hf_selection.comparison.compare import compare
 from hf_selection.comparison.result import Comparison
+from hf_selection.data import recipe
 from hf_selection.data.columns import keep_rows, with_columns
-from hf_selection.data.fields import require_path
+from hf_selection.data.fields import holders_of
 from hf_selection.data.labels import encode_labels
 from hf_selection.data.rows import read_column
 from hf_selection.models.classification import Classification, classification_for
@@ -19,9 +20,12 @@ from hf_selection.models.finetuning import Finetuning, finetuning_for
 from hf_selection.models.options import TrainingOptions
 from hf_selection.pipelines.labelled import CLASS
 from hf_selection.publishing import folder as output
+from hf_selection.publishing.findings import leaked_rows
 from hf_selection.publishing.manifest import Manifest
 from hf_selection.publishing.report import with_comparison
-from hf_selection.publishing.tasks import CurateTask, PruneTask, Task
+from hf_selection.publishing.suspects import doubt_of_evaluation
+from hf_selection.publishing.tasks import AuditTask, CurateTask, PruneTask
+from hf_selection.repair.relabel import with_original_labels
 from hf_selection.repair.targets import original_column
 from hf_selection.runtime import processes
 from hf_selection.scores.metric import TitleQuality
@@ -29,6 +33,7 @@ from hf_selection.selection.support import complete_pairs, rows_with_text
 from hf_selection.text.arrays import as_text
 
 _HELD_OUT_FRACTION = 0.1
+Task = CurateTask | PruneTask
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,7 @@ class Sets:
     held_out: Dataset
     split: str | None
     classes: int = 0
+    caveats: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -68,12 +74,11 @@ def compare_folder(folder: Path, options: TrainingOptions, seeds: int, metric: s
         ValueError: The folder holds no selection, or nothing is left to evaluate on.
     """
     manifest = output.read_manifest(folder)
-    task = manifest.task
-    if task is None or not (manifest.removed or manifest.regenerated):
+    if manifest.task is None or not (manifest.removed or manifest.regenerated or manifest.relabelled):
         raise ValueError(
-            f"{folder} holds all its rows as they came, or was not written by curate or prune. "
-            "There is nothing to compare."
+            f"{folder} holds all its rows as they came, or was not written by a job. There is nothing to compare."
         )
+    task = manifest.task.as_training() if isinstance(manifest.task, AuditTask) else manifest.task
     processes.run_on_main(f"check {folder}", lambda: output.check_writable(folder))
     sets = _load_sets(folder, manifest, task)
     options = options.over(task.training)
@@ -93,6 +98,7 @@ def compare_folder(folder: Path, options: TrainingOptions, seeds: int, metric: s
         label=CLASS if isinstance(task, PruneTask) else None,
         selection_seconds={"selected": task.seconds},
     )
+    comparison.caveats = sets.caveats
     processes.run_on_main(f"record {folder}", lambda: _record(folder, replace(manifest, comparison=comparison)))
     return FolderComparison(comparison, sets.split, len(sets.held_out))
 
@@ -107,7 +113,8 @@ def _load_sets(folder: Path, manifest: Manifest, task: Task) -> Sets:
         if split in data:
             sets = _usable(parts, [data[split]], split, task)
             if _can_evaluate(sets):
-                return sets
+                doubt = doubt_of_evaluation(split, data[split])
+                return replace(sets, caveats=[*sets.caveats, *([doubt.summary] if doubt else [])])
     masks = [np.random.default_rng(0).permutation(len(part)) < round(_HELD_OUT_FRACTION * len(part)) for part in parts]
     held_out = [_as_it_came(keep_rows(part, mask), task) for part, mask in zip(parts, masks)]
     sets = _usable([keep_rows(part, ~mask) for part, mask in zip(parts, masks)], held_out, None, task)
@@ -116,18 +123,27 @@ def _load_sets(folder: Path, manifest: Manifest, task: Task) -> Sets:
             "There are too few complete rows to evaluate on: labelled ones must be of two classes or more. "
             "Add a validation split to the data."
         )
+    if manifest.relabelled:
+        caveat = (
+            "The held-out labels are those of train as they came, and so are in doubt themselves. They favour a model "
+            "that learned their mistakes. Add a validation split with labels that you trust."
+        )
+        return replace(sets, caveats=[*sets.caveats, caveat])
     return sets
 
 
 def _usable(parts: list[Dataset], held_out: list[Dataset], split: str | None, task: Task) -> Sets:
     """The complete rows of each set. The first of the train split's `parts` is the one that was selected."""
     names = [task.source, task.target] if isinstance(task, CurateTask) else [*task.text, task.label]
-    holders = list(dict.fromkeys(require_path(parts[0].data.schema, name)[0] for name in names))
+    holders = list(dict.fromkeys(one for name in names for one in holders_of(parts[0].data.schema, name)))
     groups = parts[:1], [_as_it_came(part, task) for part in parts], held_out
     sets = [concatenate_datasets([rows.select_columns(holders) for rows in group]) for group in groups]
+    [leaked] = leaked_rows(sets[1], sets[2:], names if isinstance(task, CurateTask) else task.text)
+    sets[2] = keep_rows(sets[2], ~leaked)
+    caveats = [f"{leaked.sum():,} held-out rows have a copy in train, and were left out."] if leaked.any() else []
     if isinstance(task, CurateTask):
         selected, everything, held = (keep_rows(rows, complete_pairs(rows, *names)) for rows in sets)
-        return Sets(selected, everything, held, split)
+        return Sets(selected, everything, held, split, caveats=caveats)
     encoded = encode_labels(sets, task.label, task.missing_labels)
     is_learnable = np.append(encoded[1].counts() > 0, False)  # by class; the last entry is for no label
     selected, everything, held = (
@@ -136,7 +152,7 @@ def _usable(parts: list[Dataset], held_out: list[Dataset], split: str | None, ta
         )
         for rows, labels in zip(sets, encoded)
     )
-    return Sets(selected, everything, held, split, len(encoded[0].names))
+    return Sets(selected, everything, held, split, len(encoded[0].names), caveats)
 
 
 def _can_evaluate(sets: Sets) -> bool:
@@ -146,9 +162,12 @@ def _can_evaluate(sets: Sets) -> bool:
 
 
 def _as_it_came(rows: Dataset, task: Task) -> Dataset:
-    if isinstance(task, PruneTask) or original_column(task.target) not in rows.column_names:
+    name = task.label if isinstance(task, PruneTask) else task.target
+    if original_column(name) not in rows.column_names or recipe.maker_of(rows, original_column(name)) is None:
         return rows
-    return with_columns(rows, {task.target: read_column(rows, original_column(task.target))})
+    if isinstance(task, PruneTask):
+        return with_original_labels(rows, name)
+    return with_columns(rows, {name: read_column(rows, original_column(name))})
 
 
 def _train_writer(

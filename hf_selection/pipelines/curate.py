@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, get_args
 
 import numpy as np
@@ -17,16 +18,17 @@ from hf_selection.data.rows import Rows
 from hf_selection.data.splits import splits_of
 from hf_selection.data.stored import public_name
 from hf_selection.models.options import TrainingOptions
-from hf_selection.pipelines.findings import Finding
 from hf_selection.pipelines.result import Outcome, Result, call_code
 from hf_selection.pipelines.sources import DataSource, Loaded, load
 from hf_selection.publishing.columns import QuotedColumns
+from hf_selection.publishing.findings import Finding
 from hf_selection.publishing.tasks import CurateTask
 from hf_selection.repair.targets import check_pair
 from hf_selection.runtime import cache
 from hf_selection.scores.base import Scorer
 from hf_selection.scores.pairs import PairScorer, check_pair_scorer
 from hf_selection.scores.rouge import RougeRecall
+from hf_selection.selection.pairing import cheapest_that_separates, is_like_the_paper, similarity_for
 from hf_selection.selection.reasons import Reasons
 from hf_selection.selection.support import (
     STILL_UNSUPPORTED,
@@ -77,9 +79,12 @@ def curate(
         data: A `Dataset`, a `DatasetDict`, a file, a folder, or a Hub id.
         source: The column of long texts, in any letter case. Dots name a field within a column.
         target: The column that they should support.
-        threshold: The score to reach, or "auto". By default 0.8, and for "entailment" that the row is `entailed`.
-        scorer: "rouge", "rouge-idf", "entailment", or a `PairScorer`. By default "rouge", and for "auto" "rouge-idf".
-        scorer_model: The model for "entailment".
+        threshold: The score to reach, or "auto". By default 0.8 for recall, for "entailment" that the row is
+            `entailed`, and else "auto".
+        scorer: "rouge", "rouge-idf", "similarity", "likelihood", "entailment", or a `PairScorer`. By default "rouge"
+            for data like the paper's or with a number as `threshold`. Otherwise, with "auto", it is "rouge-idf" if
+            that tells real pairs from mismatched ones, and else "similarity".
+        scorer_model: The model of a scorer that has one.
         language, stem: As for `RougeRecall`.
         regenerate: The Hub id or folder of the model to train.
         on_unsupported, candidates, prompt: As for `augment_with_generated`, but a row that fails again is dropped.
@@ -156,16 +161,22 @@ class CurateSettings:
         tunes_regeneration = self.training.tunes_training or self.candidates or self.on_unsupported != "drop"
         if tunes_regeneration and self.training.model is None:
             raise ValueError("The options for training and generation need a model in `regenerate=`.")
-        if self.scorer_model and self.scorer != "entailment":
-            raise ValueError("`scorer_model=` needs `scorer='entailment'`.")
+        if self.scorer_model and self.scorer not in ("entailment", "similarity", "likelihood"):
+            raise ValueError("`scorer_model=` needs `scorer='entailment'`, or another scorer that has a model.")
 
-    def pair_scorer(self, source: str, target: str) -> PairScorer:
+    def pair_scorer(self, rows: Dataset, source: str, target: str) -> PairScorer:
+        if self.scorer == "similarity":
+            return similarity_for(rows, source, target, self.scorer_model)
+        if self.scorer == "likelihood":
+            from hf_selection.scores.likelihood import Likelihood
+
+            return Likelihood(source, target, self.scorer_model or defaults.LANGUAGE_MODEL)
         if self.scorer == "entailment":
             from hf_selection.scores.entailment import Entailment
 
             return Entailment(source, target, self.scorer_model or defaults.ENTAILMENT_MODEL)
         if self.scorer is None or isinstance(self.scorer, str):
-            idf = self.scorer == "rouge-idf" or (self.scorer is None and self.threshold == "auto")
+            idf = self.scorer == "rouge-idf"
             return RougeRecall(source, target, stem=self.stem, language=self.language, idf=idf)
         if (self.scorer.source, self.scorer.target) != (source, target):
             raise ValueError(f"The scorer reads other columns than the source {source!r} and the target {target!r}.")
@@ -193,12 +204,13 @@ class _Job:
         self.source = loaded.column(settings.source, "source")
         self.target = loaded.column(settings.target, "target")
         self.reasons = Reasons(len(loaded.train))
+        self.findings: list[Finding] = []
         self._started = time.perf_counter()
 
     def run(self) -> Result:
         scored, support = self._judge_rows()
         outcome = Outcome(scored, scored, self.reasons, self._task(), QuotedColumns(pair=(self.source, self.target)))
-        findings = _findings(support, len(scored))
+        findings = [*self.findings, *_findings(support, len(scored))]
         if self.settings.training.model is None:
             outcome = replace(outcome, changed=with_steps(scored, support.step(self.reasons.counts())))
             return Result.of(self.loaded, outcome, findings, call=self.settings.code())
@@ -227,7 +239,9 @@ class _Job:
                 f"No row has both {self.source!r} and {self.target!r}, so nothing is left to train on. "
                 "Check `source=` and `target=`."
             )
-        scorer = settings.pair_scorer(self.source, self.target)
+        if settings.scorer is None and settings.threshold in (None, "auto"):
+            settings = self._with_chosen_scorer(settings)
+        scorer = settings.pair_scorer(train, self.source, self.target)
         refuse_overwrite(train, scorer.output_names if isinstance(scorer, Scorer) else [])
         scored, support = Support.measure(train, scorer, settings.threshold, settings.seed)
         self.reasons.remove(~support.rows_passing(scored), support.failure)
@@ -237,6 +251,18 @@ class _Job:
                 "Lower `threshold=`, or check `source=` and `target=`."
             )
         return scored, support
+
+    def _with_chosen_scorer(self, settings: CurateSettings) -> CurateSettings:
+        train = self.loaded.train
+        recall = partial(RougeRecall, self.source, self.target, stem=settings.stem, language=settings.language)
+        if settings.threshold is None and is_like_the_paper(train, recall()):
+            return settings
+        choice = cheapest_that_separates(train, recall(idf=True), settings.seed)
+        why = (
+            "" if settings.threshold else f"Most targets use too few of their sources' words for {defaults.THRESHOLD}. "
+        )
+        self.findings.append(Finding("scorer", 0, f"{why}The pairs were judged {choice.reason}."))
+        return replace(settings, scorer=choice.scorer, threshold="auto")
 
     def _train(self, finetuning: "Finetuning", rows: Dataset) -> "PreTrainedModel":
         validation = splits_of(self.loaded.data).get("validation")

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 from datasets import Dataset
 
 from hf_selection.data import recipe
-from hf_selection.data.columns import keep_rows, row_ids, with_columns
+from hf_selection.data.columns import keep_rows, row_ids, with_columns, with_part
 from hf_selection.data.fields import require_text
 from hf_selection.data.labels import Labels, labels_of, require_single_labels
 from hf_selection.data.rows import read_column
+from hf_selection.data.steps import TrackStep
 from hf_selection.pipelines.sources import Loaded
 from hf_selection.selection.reasons import Reasons
 from hf_selection.selection.support import rows_with_text
@@ -78,13 +78,11 @@ class Labelled:
 
     def all_rows(self, measured: Dataset) -> Dataset:
         """Every row, with the columns and steps that the usable ones have gained. For the rest, those are null."""
-        usable = self.usable
-        places = pa.array(np.cumsum(usable) - 1, mask=~usable)
-        steps = recipe.steps_since(self.train, measured)
-        columns = {name: read_column(measured, name).take(places) for step in steps for name in step.columns}
-        if "times_seen" in columns:
-            columns["times_seen"] = columns["times_seen"].fill_null(0)
-        return with_columns(self.train, columns | row_ids(self.train), *steps)
+        rows = with_part(self.train, measured, self.usable)
+        columns = row_ids(rows)
+        if recipe.last_of(recipe.steps_since(self.train, measured), TrackStep):
+            columns["times_seen"] = read_column(rows, "times_seen").fill_null(0)
+        return with_columns(rows, columns)
 
 
 def check_text_columns(text: Sequence[str]) -> None:

@@ -12,11 +12,11 @@ from hf_selection.data.columns import with_steps
 from hf_selection.data.defaults import Direction, TrackedMethod, UntrackedMethod
 from hf_selection.data.readers.options import ReadOptions
 from hf_selection.models.options import TrainingOptions
-from hf_selection.pipelines.findings import Finding
 from hf_selection.pipelines.labelled import Labelled, check_text_columns
 from hf_selection.pipelines.result import Outcome, Result
 from hf_selection.pipelines.sources import DataSource, load
 from hf_selection.publishing.columns import QuotedColumns
+from hf_selection.publishing.findings import Finding
 from hf_selection.publishing.quoting import clipped
 from hf_selection.publishing.tasks import PruneTask
 from hf_selection.publishing.views import suspect_rows

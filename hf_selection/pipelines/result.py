@@ -10,19 +10,21 @@ from hf_selection.data import recipe
 from hf_selection.data.columns import keep_rows
 from hf_selection.data.splits import train_split, with_train
 from hf_selection.data.steps import keywords
-from hf_selection.pipelines.findings import Finding
 from hf_selection.pipelines.sources import Loaded
 from hf_selection.publishing import folder as output
 from hf_selection.publishing.accounting import Accounting
 from hf_selection.publishing.columns import QuotedColumns
+from hf_selection.publishing.findings import Finding, leak_findings
 from hf_selection.publishing.licenses import check_license
 from hf_selection.publishing.manifest import Manifest
-from hf_selection.publishing.tasks import Task
+from hf_selection.publishing.tasks import AuditTask, Task
 from hf_selection.runtime import processes
 from hf_selection.selection.reasons import Reasons
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+_REPORTED = ("leaks", "scorer")  # the other findings of `curate` and `prune` have sections of their own
 
 
 @dataclass(frozen=True)
@@ -83,13 +85,15 @@ class Result:
         kept = keep_rows(outcome.changed, reasons.keep)
         data = kept if isinstance(loaded.data, Dataset) else with_train(loaded.data, kept)
         accounting = Accounting.by_position(outcome.scored, outcome.changed, reasons.keep)
-        manifest = Manifest.of(data, accounting, None)
+        manifest = Manifest.of(data, accounting, None, outcome.columns)
         manifest.removed = reasons.counts()
         manifest.task = outcome.task
         manifest.source = loaded.name or manifest.source
         manifest.license = loaded.license or manifest.license
         if call is not None:
             manifest.call = f"{recipe.as_code(recipe.steps_of(loaded.train))}\n{call}"
+        if not any(finding.kind == "leaks" for finding in findings):
+            findings = [*findings, *leak_findings(manifest.leaked)]
         return cls(
             data,
             reasons.removed_rows(outcome.changed),
@@ -125,22 +129,27 @@ class Result:
 
         with output.drafting(folder, manifest) as draft:
             output.write_dataset(draft, manifest, self.data, self.removed)
-            page = render_report(manifest, train_split(self.data), self._accounting, self._columns)
+            findings = [one for one in self.findings if isinstance(manifest.task, AuditTask) or one.kind in _REPORTED]
+            page = render_report(manifest, train_split(self.data), self._accounting, self._columns, findings)
             (draft / output.REPORT).write_text(page, encoding="utf-8")
             if self.model is not None and self.tokenizer is not None:
                 self.model.save_pretrained(draft / output.MODEL)
                 self.tokenizer.save_pretrained(draft / output.MODEL)
 
-    def lines(self) -> list[str]:
+    def lines(self, most_details: int | None = None) -> list[str]:
         """The summary that the commands print."""
+        lines = self.count_lines()
+        for finding in self.findings:
+            lines += ["", *finding.lines(most_details)]
+        return lines
+
+    def count_lines(self) -> list[str]:
         removed = self._manifest.removed
         counts = [*self._manifest.counts(), *((f"  {reason}", count) for reason, count in removed.items())]
         width = max(len(name) for name, _ in counts)
         lines = [f"{name:<{width}} {count:>9,}" for name, count in counts]
         if not removed:
             lines.append('Nothing was removed, so there is no config "removed".')
-        for finding in self.findings:
-            lines += ["", *finding.lines()]
         return lines
 
     def __repr__(self) -> str:

@@ -19,8 +19,8 @@ from hf_selection.data.readers.options import ReadOptions
 from hf_selection.data.readers.streams import format_of
 from hf_selection.data.splits import dataset_dict, splits_of, train_split
 from hf_selection.data.stored import public_name
-from hf_selection.pipelines.findings import Finding
 from hf_selection.publishing import folder
+from hf_selection.publishing.findings import Finding
 from hf_selection.publishing.parquet import check_splits
 from hf_selection.runtime import cache
 
@@ -43,6 +43,7 @@ class Loaded:
     license: str | None = None
     path: Path | None = None
     findings: list[Finding] = field(default_factory=list)
+    files_read: int = 0
 
     @property
     def train(self) -> Dataset:
@@ -70,6 +71,7 @@ def load(source: DataSource, options: ReadOptions, config: str | None = None) ->
         return Loaded(source)
     path = Path(source)
     findings = []
+    files_read = 0
     if not path.exists():
         if format_of(path) in FORMATS or isinstance(source, Path) or not _HUB_ID.fullmatch(source):
             raise ValueError(f"{source} does not exist. Give a file, a folder, or a Hub id such as owner/name.")
@@ -90,10 +92,11 @@ def load(source: DataSource, options: ReadOptions, config: str | None = None) ->
         splits = files.splits
         license = _license_in(path / "README.md")
         findings = _left_out(files.left_out)
+        files_read = files.count
     splits = _with_train_split(splits, source)
     license = license or splits["train"].info.license or None
     data = dataset_dict(splits).with_format(None)
-    return Loaded(data, public_name(source), license, path.resolve() if path.exists() else None, findings)
+    return Loaded(data, public_name(source), license, path.resolve() if path.exists() else None, findings, files_read)
 
 
 def _with_train_split(splits: dict[str, Dataset], source: str | Path) -> dict[str, Dataset]:

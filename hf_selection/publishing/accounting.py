@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+import pyarrow.compute as pc
 from datasets import Dataset, DatasetDict
 
 from hf_selection.data import recipe
@@ -15,7 +16,7 @@ from hf_selection.data.identity import Pairing, anchors, stored_pairing
 from hf_selection.data.keys import column_keys, combine
 from hf_selection.data.rows import read_column
 from hf_selection.data.splits import splits_of, train_split
-from hf_selection.data.steps import GenerateStep
+from hf_selection.data.steps import GenerateStep, RelabelStep
 from hf_selection.text.arrays import is_text
 
 
@@ -88,6 +89,18 @@ def generated_rows(dataset: Dataset) -> np.ndarray:
         if is_text(dataset.data.schema.field(original).type) and np.array_equal(is_changed, generated):
             return generated
     return none
+
+
+def relabelled_counts(dataset: Dataset) -> tuple[int, int]:
+    """How many rows a model relabelled, and how many a person did."""
+    step = recipe.maker_of(dataset, "relabelled")
+    if not isinstance(step, RelabelStep) or "relabelled" not in dataset.column_names:
+        return 0, 0
+    changed = int(read_column(dataset, "relabelled").fill_null(False).to_numpy().sum())
+    by_person = 0
+    if "relabelled_by" in dataset.column_names:
+        by_person = pc.equal(read_column(dataset, "relabelled_by"), "person").combine_chunks().true_count
+    return changed - by_person, by_person
 
 
 def _originals(dataset: Dataset) -> dict[str, str]:

@@ -7,12 +7,13 @@ from typing import TypeVar
 from datasets import Dataset
 
 from hf_selection.data.fields import type_of
-from hf_selection.data.steps import GenerateStep, PruneStep, ScoreStep, SelectStep, Step
+from hf_selection.data.recipe import last_of
+from hf_selection.data.steps import CheckStep, DuplicateStep, GenerateStep, PruneStep, ScoreStep, SelectStep, Step
 from hf_selection.publishing.quoting import has_text_column
+from hf_selection.scores.pairs import PAIR_SCORERS
 from hf_selection.text.arrays import is_text
 
 T = TypeVar("T")
-_PAIR_SCORERS = ("RougeRecall", "Entailment")
 
 
 @dataclass(frozen=True)
@@ -32,24 +33,34 @@ class QuotedColumns:
         has_pair = all(has_text_column(dataset, name) for name in pair)
         return QuotedColumns(text, label if has_label else None, pair if has_pair else None)
 
+    def content(self, dataset: Dataset, steps: list[Step]) -> list[str]:
+        """The columns in which two rows must agree to be copies."""
+        searched = last_of(steps, DuplicateStep)
+        if searched is not None:
+            return searched.settings.text
+        known = self.completed(dataset, steps)
+        return list(self.text or known.pair or known.text or [])
+
 
 def _last(values: Iterable[T | None]) -> T | None:
     return next(filter(None, reversed(list(values))), None)
 
 
 def _label_of(step: Step) -> str | None:
-    return step.settings.label if isinstance(step, SelectStep | PruneStep) else None
+    return step.settings.label if isinstance(step, SelectStep | PruneStep | CheckStep) else None
 
 
 def _pair_of(step: Step) -> tuple[str, str] | None:
     if isinstance(step, GenerateStep):
         return step.settings.source, step.settings.target
-    if isinstance(step, ScoreStep) and step.call in _PAIR_SCORERS:
+    if isinstance(step, ScoreStep) and step.call in PAIR_SCORERS:
         return step.inputs[0], step.inputs[1]
     return None
 
 
 def _text_of(step: Step) -> list[str] | None:
+    if isinstance(step, CheckStep | DuplicateStep):
+        return step.settings.text
     return step.inputs if isinstance(step, ScoreStep) and "text" in step.settings else None
 
 

@@ -37,7 +37,7 @@ def is_output_folder(folder: Path) -> bool:
 
 def read_manifest(folder: Path) -> Manifest:
     if not is_output_folder(folder):
-        raise ValueError(f"{folder} has no {MANIFEST_FILE}. Give a folder that `hf-selection curate` or `prune` wrote.")
+        raise ValueError(f"{folder} has no {MANIFEST_FILE}. Give a folder that audit, curate or prune wrote.")
     return Manifest.read(folder / MANIFEST_FILE)
 
 

@@ -1,5 +1,7 @@
 """`push_to_hub`: the data, its card and its recipe, as a dataset repository."""
 
+import logging
+
 from datasets import Dataset, DatasetDict
 
 from hf_selection.comparison.result import Comparison
@@ -7,11 +9,14 @@ from hf_selection.data import recipe
 from hf_selection.data.splits import train_split
 from hf_selection.publishing import folder
 from hf_selection.publishing.accounting import Accounting
+from hf_selection.publishing.findings import leak_findings
 from hf_selection.publishing.licenses import check_license
 from hf_selection.publishing.manifest import Manifest
 from hf_selection.publishing.upload import EXTRAS, upload_folder
 from hf_selection.runtime import cache, processes
 from hf_selection.selection.replay import replay
+
+logger = logging.getLogger(__name__)
 
 
 def push_to_hub(
@@ -61,6 +66,8 @@ def push_to_hub(
         manifest = Manifest.of(dataset, accounting, comparison)
         manifest.source = source or manifest.source
         manifest.state_license(license)
+        for finding in leak_findings(manifest.leaked):
+            logger.warning("%s", finding)
         removed = None
         if accounting is not None and include_removed:
             steps = recipe.steps_since(accounting.full, train_split(dataset))

@@ -12,16 +12,21 @@ from hf_selection import __version__
 from hf_selection.comparison.result import Comparison
 from hf_selection.data import recipe
 from hf_selection.data.splits import splits_of, train_split
-from hf_selection.data.steps import GenerateStep, SelectStep, Step
+from hf_selection.data.steps import GenerateStep, RelabelStep, SelectStep, Step
 from hf_selection.data.stored import check_format, from_json, to_json
-from hf_selection.publishing.accounting import Accounting, Fate, generated_rows
-from hf_selection.publishing.tasks import PruneTask, Task, read_task
+from hf_selection.publishing.accounting import Accounting, Fate, generated_rows, relabelled_counts
+from hf_selection.publishing.columns import QuotedColumns
+from hf_selection.publishing.findings import leak_counts
+from hf_selection.publishing.tasks import AuditTask, PruneTask, Task, read_task
 from hf_selection.selection.replay import removal_counts
 
 FORMAT = 2
 SCORES = {  # what each score column means
     "rouge_recall": "The share of the target's tokens that its source holds.",
     "entailment": "The probability that the source entails the target.",
+    "similarity": "The cosine of the source's and the target's vectors.",
+    "source_gain": "How much lower the target's loss is with its source than without.",
+    "label_error": "The probability that the label is wrong.",
     "tfidf": "The mean TF-IDF weight of the row's tokens.",
     "covariance": "The row's mean covariance with the others of its mini-batch.",
     "confidence": "The mean probability that the model gave the right answer during training.",
@@ -40,6 +45,7 @@ class Stored:
         kept: The rows of the result's train split that are as they came.
         moved: The rows that went from train to another split.
         removed: By reason.
+        leaked: For each other split, its rows that have a copy in train.
         unrecorded: Score columns that no step accounts for.
         license_is_stated: Whether the user gave the licence, as against its being found with the source.
         command, call: The command line or the Python that ran the job, if one of them did.
@@ -50,7 +56,10 @@ class Stored:
     rows_in: int | None
     kept: int
     regenerated: int
+    relabelled_by_model: int = 0
+    relabelled_by_person: int = 0
     moved: int = 0
+    leaked: dict[str, int] = field(default_factory=dict)
     removed: dict[str, int]
     splits: dict[str, int]
     unrecorded: list[str]
@@ -72,7 +81,13 @@ class Manifest(Stored):
     format: int = FORMAT
 
     @classmethod
-    def of(cls, data: Dataset | DatasetDict, accounting: Accounting | None, comparison: Comparison | None) -> Self:
+    def of(
+        cls,
+        data: Dataset | DatasetDict,
+        accounting: Accounting | None,
+        comparison: Comparison | None,
+        columns: QuotedColumns | None = None,
+    ) -> Self:
         """The account of a result. Without `accounting`, it knows only of the removals that were recorded."""
         train = train_split(data)
         steps = recipe.steps_of(train)
@@ -82,9 +97,13 @@ class Manifest(Stored):
             removed = removal_counts(recipe.steps_since(accounting.full, train), accounting.count(Fate.REMOVED))
         regenerated = int(generated_rows(train).sum())
         recorded_columns = {name for step in steps for name in step.columns}
+        by_model, by_person = relabelled_counts(train)
         return cls(
             rows_in=None if accounting is None else len(accounting.full),
-            kept=len(train) - regenerated,
+            kept=len(train) - regenerated - by_model - by_person,
+            relabelled_by_model=by_model,
+            relabelled_by_person=by_person,
+            leaked=leak_counts(data, (columns or QuotedColumns()).content(train, steps)),
             regenerated=regenerated,
             moved=0 if accounting is None else accounting.count(Fate.MOVED),
             removed=removed,
@@ -129,7 +148,11 @@ class Manifest(Stored):
         counts = {
             "rows in": self.rows_in,
             "kept": self.kept,
-            "regenerated": None if isinstance(self.task, PruneTask) else self.regenerated,
+            "regenerated": self.regenerated
+            if self.regenerated or not isinstance(self.task, PruneTask | AuditTask)
+            else None,
+            "relabelled by a model": self.relabelled_by_model or None,
+            "relabelled by a person": self.relabelled_by_person or None,
             "moved to other splits": self.moved or None,
             "removed": sum(self.removed.values()),
         }
@@ -138,6 +161,14 @@ class Manifest(Stored):
     def code(self) -> str:
         """Python that does the same again."""
         return self.call or recipe.as_code(self.steps)
+
+    @property
+    def relabelled(self) -> int:
+        return self.relabelled_by_model + self.relabelled_by_person
+
+    @property
+    def relabelling(self) -> RelabelStep | None:
+        return recipe.last_of(self.steps, RelabelStep)
 
     @property
     def generations(self) -> list[GenerateStep]:

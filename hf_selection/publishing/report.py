@@ -19,6 +19,7 @@ from hf_selection.data.splits import train_split
 from hf_selection.publishing.accounting import Accounting
 from hf_selection.publishing.charts import data_map, histogram
 from hf_selection.publishing.columns import QuotedColumns
+from hf_selection.publishing.findings import Finding, leak_findings
 from hf_selection.publishing.manifest import Manifest
 from hf_selection.publishing.views import Views
 from hf_selection.runtime import processes
@@ -78,7 +79,8 @@ def report(
 
     def write() -> str:
         accounting = None if full is None else Accounting.of(dataset, full)
-        page = render_report(Manifest.of(dataset, accounting, comparison), train, accounting, columns)
+        manifest = Manifest.of(dataset, accounting, comparison, columns)
+        page = render_report(manifest, train, accounting, columns, leak_findings(manifest.leaked))
         if path is not None:
             write_whole(Path(path), page.encode())
         return page
@@ -87,7 +89,11 @@ def report(
 
 
 def render_report(
-    manifest: Manifest, train: Dataset, accounting: Accounting | None, columns: QuotedColumns | None = None
+    manifest: Manifest,
+    train: Dataset,
+    accounting: Accounting | None,
+    columns: QuotedColumns | None = None,
+    findings: Sequence[Finding] = (),
 ) -> str:
     views = Views(train, accounting, columns or QuotedColumns())
     distributions = views.distributions()
@@ -99,6 +105,8 @@ def render_report(
     return _TEMPLATES.get_template("report.html").render(
         manifest=manifest,
         views=views,
+        findings=findings,
+        checked=views.checked_labels(),
         distributions=distributions,
         points=points,
         charts=list(map(Markup, charts)),

@@ -16,6 +16,8 @@ from hf_selection.publishing.accounting import Accounting, Fate, generated_rows
 from hf_selection.publishing.columns import QuotedColumns
 from hf_selection.publishing.manifest import SCORES
 from hf_selection.publishing.quoting import MarkedText, clipped, has_text_column, quote, with_unsupported_marked
+from hf_selection.publishing.suspects import CheckedLabels
+from hf_selection.publishing.thumbnails import thumbnails
 from hf_selection.scores.pairs import scorer_behind
 from hf_selection.scores.rouge import RougeRecall
 from hf_selection.selection.dynamics import lowest_margins, suspects
@@ -25,6 +27,7 @@ _ROWS = 15
 _POINTS = 2000
 _CLASSES = 200
 _SHORT, _LONG = 120, 900  # characters
+_PAIR_SCORES = ("rouge_recall", "entailment", "similarity", "source_gain")
 _KINDS_OF_SCORE = {"RougeRecall": "rouge_recall", "Tfidf": "tfidf"}  # these may have a column of another name
 
 
@@ -51,6 +54,7 @@ class Suspect:
     margin: float
     label: str
     text: str
+    image: str | None
 
 
 @dataclass(frozen=True)
@@ -134,8 +138,11 @@ class Views:
             return 0, []
         return suspect_rows(holder, labels, self.columns.text or [], _ROWS)
 
+    def checked_labels(self) -> CheckedLabels | None:
+        return CheckedLabels.of(self._full) or CheckedLabels.of(self._result)
+
     def weak_pairs(self) -> dict[str, list[WeakPair]]:
-        name = "rouge_recall" if self._holder("rouge_recall") is not None else "entailment"
+        name = next((name for name in _PAIR_SCORES if self._holder(name) is not None), _PAIR_SCORES[0])
         holder = self._holder(name)
         if holder is None or not self._has_pair(holder):
             return {}
@@ -241,7 +248,8 @@ def suspect_rows(dataset: Dataset, labels: Labels, text: list[str], most: int) -
     margins = read_numbers(dataset, "margin")[rows]
     names = [clipped(labels.name_of(row), _SHORT // 2) for row in rows]
     texts = quote(dataset, text, rows, 2 * _SHORT)
-    return int(suspect.sum()), [Suspect(*line) for line in zip(rows.tolist(), margins.tolist(), names, texts)]
+    lines = zip(rows.tolist(), margins.tolist(), names, texts, thumbnails(dataset, rows))
+    return int(suspect.sum()), [Suspect(*line) for line in lines]
 
 
 def _cuts(name: str, ascending: np.ndarray, threshold: float | None) -> np.ndarray:

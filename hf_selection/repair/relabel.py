@@ -19,6 +19,7 @@ from hf_selection.data.rows import read_column, read_numbers
 from hf_selection.data.splits import Data, splits_of, train_split, with_train
 from hf_selection.data.steps import CheckStep, RelabelSettings, RelabelStep
 from hf_selection.repair.targets import original_column
+from hf_selection.text.index import Ragged
 
 
 def relabel(
@@ -29,7 +30,7 @@ def relabel(
     trusted: str | None = None,
     threshold: float | None = None,
 ) -> Data:
-    """Change the labels of the train split that `check_labels` found wrong. Adds `relabelled` and `original_<label>`.
+    """Change the labels of the train split that `check_labels` found wrong.
 
     A verdict always wins. Once verdicts have corrected ten labels, or with a trusted split, every suggestion is taken.
     Until then only the surest are, as a bold rule cannot be told from a harmful one.
@@ -43,8 +44,8 @@ def relabel(
         threshold: The `label_error` from which a suggestion is taken, in place of the above.
 
     Returns:
-        The same rows. `report` and the card say how many labels a model changed, how many a person, and what share
-        is estimated to be wrong before and after.
+        The same rows, with `relabelled`, `relabelled_by` ("model", "person" or null) and `original_<label>`. Where
+        verdicts allow an estimate of the share of wrong labels before and after, the report and the card give it.
 
     Raises:
         ValueError: The labels were not checked, or a new column would replace one of yours.
@@ -53,7 +54,7 @@ def relabel(
         check_fraction(threshold, "threshold")
     step = _check_of(train_split(dataset), label)
     settings = step.settings
-    refuse_overwrite(train_split(dataset), ["relabelled", original_column(settings.label)])
+    refuse_overwrite(train_split(dataset), ["relabelled", "relabelled_by", original_column(settings.label)])
     wanted = replace(settings, verified=verified or settings.verified, trusted=trusted or settings.trusted)
     require_columns(train_split(dataset).data.schema, wanted.inputs)
     if wanted != settings or labels.checksum(train_split(dataset), settings) != step.checksum:
@@ -63,6 +64,14 @@ def relabel(
             raise ValueError("The rows have changed since their check. Call `check_labels` on them again.") from error
         step = _check_of(train_split(dataset), label)
     return with_train(dataset, _relabelled(splits_of(dataset), step, threshold))
+
+
+def with_original_labels(rows: Dataset, label: str) -> Dataset:
+    """Relabelled rows, with the labels that they came with."""
+    is_changed = read_column(rows, "relabelled").fill_null(False)
+    return with_columns(
+        rows, {label: pc.if_else(is_changed, read_column(rows, original_column(label)), read_column(rows, label))}
+    )
 
 
 def _check_of(train: Dataset, label: str | None) -> CheckStep:
@@ -87,22 +96,25 @@ def _relabelled(splits: dict[str, Dataset], check: CheckStep, threshold: float |
         errors = read_numbers(train, "label_error")
     least = check.threshold if threshold is None else threshold
     classes = np.where(errors >= least, targets.read(train, "suggested_label"), MISSING)
+    is_verified = np.zeros(len(train), bool)
     if settings.verified is not None:
         verdicts = targets.read(train, settings.verified)
+        is_verified = Ragged(verdicts, targets.offsets(train)).sums(verdicts != MISSING) > 0
         classes = np.where(verdicts != MISSING, verdicts, classes)
     new = targets.write(train, classes, settings.verified)
 
     original = original_column(settings.label)
     source = original if original in train.column_names else settings.label  # the first original stays
+    is_changed = value_keys(new) != column_keys(train, source)
     columns = {
         settings.label: new,
-        "relabelled": pa.array(value_keys(new) != column_keys(train, source)),
+        "relabelled": pa.array(is_changed),
+        "relabelled_by": pa.array(["model", "person"]).take(pa.array(is_verified.astype(np.int8), mask=~is_changed)),
         original: read_column(train, source),
     }
     step = RelabelStep(
         settings=RelabelSettings(label=settings.label, threshold=threshold),
-        columns=["relabelled", original],
-        verified=settings.verified,
+        columns=["relabelled", "relabelled_by", original],
         estimate=check.estimate if threshold is None else None,
     )
     feature = train.features.get(settings.label)

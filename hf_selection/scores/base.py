@@ -127,12 +127,14 @@ class TableScorer(Scorer):
         outputs: The new columns.
         version: Raise it when the values change. It is set on the instance, where `map` hashes it.
         is_costly: Whether a model reads each row, so that results are worth saving and reusing.
+        has_no_usual_cut: Whether, as a scorer of pairs, its threshold is by default found from the data.
     """
 
     outputs: pa.Schema
     version: int
     shared = True
     is_costly = False
+    has_no_usual_cut = False
 
     def compute_table(self, table: pa.Table) -> pa.Table:
         """The new columns for some rows of the input columns."""

@@ -20,6 +20,7 @@ from hf_selection.scores.rouge import RougeRecall
 from hf_selection.scores.score import checksum, score
 from hf_selection.text.arrays import Column
 
+PAIR_SCORERS = ("RougeRecall", "Entailment", "Similarity")
 _PASS_IT = "Pass the scorer itself as `by`."
 
 
@@ -112,10 +113,11 @@ class _RecordedRecall:
     stem: bool = True
     language: str | None = None
     idf: bool = False
+    ngram: int = 1
 
 
 @dataclass(frozen=True)
-class _RecordedEntailment:
+class _RecordedModel:
     model: str = ENTAILMENT_MODEL
     revision: str | None = None
     dtype: str = "auto"
@@ -134,8 +136,8 @@ def scorer_behind(dataset: Dataset, column: str, pair: tuple[str, str] | None = 
     if made is None and pair is not None and column == "rouge_recall":
         return _recall_that_fits(dataset, *pair)
     if made is None and pair is not None and column == "entailment":
-        return _entailment(pair, _RecordedEntailment(), column)
-    if not isinstance(made, ScoreStep) or made.algorithm is None or made.call not in ("RougeRecall", "Entailment"):
+        return _with_model("Entailment", pair, _RecordedModel(), column)
+    if not isinstance(made, ScoreStep) or made.algorithm is None or made.call not in PAIR_SCORERS:
         raise ValueError(
             f"No record says that one of our scorers of pairs made {column!r}. Add it with `hfs.score` and "
             "`RougeRecall`, or pass your own scorer itself."
@@ -143,18 +145,21 @@ def scorer_behind(dataset: Dataset, column: str, pair: tuple[str, str] | None = 
     source, target = made.inputs
     if pair is not None and (source, target) != pair:
         raise ValueError(f"Column {column!r} scores {made.inputs}, not {list(pair)}. Score that pair first.")
-    if made.call == "Entailment":
-        return _entailment((source, target), from_json(made.settings, _RecordedEntailment), column)
+    if made.call != "RougeRecall":
+        return _with_model(made.call, (source, target), from_json(made.settings, _RecordedModel), column)
     if made.has_custom_tokenizer:
         raise ValueError(f"Column {column!r} was made with your own tokenizer. {_PASS_IT}")
     recorded = from_json(made.settings, _RecordedRecall)
-    return RougeRecall(source, target, stem=recorded.stem, language=recorded.language, idf=recorded.idf, column=column)
+    return RougeRecall(source, target, **vars(recorded), column=column)
 
 
-def _entailment(pair: tuple[str, str], recorded: _RecordedEntailment, column: str) -> PairScorer:
+def _with_model(call: str, pair: tuple[str, str], recorded: _RecordedModel, column: str) -> PairScorer:
     from hf_selection.scores.entailment import Entailment
+    from hf_selection.scores.similarity import Similarity
 
     try:
+        if call == "Similarity":
+            return Similarity(*pair, recorded.model, revision=recorded.revision)
         return Entailment(*pair, recorded.model, revision=recorded.revision, dtype=recorded.dtype)
     except OSError as error:  # the recipe holds no local paths
         raise ValueError(f"Could not load the model behind {column!r}. {_PASS_IT}") from error

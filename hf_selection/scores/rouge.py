@@ -22,6 +22,7 @@ class RougeRecall(TokenScorer):
         language: A Snowball stemmer, such as "german", to use for all words instead.
         tokenizer: Your own function from a text to its tokens, or an object with a `tokenize` method.
         idf: Whether a token weighs more the fewer sources hold it. Plain `map` then needs `fit`.
+        ngram: 2 counts pairs of neighbouring words instead, which also sees words that were put together wrongly.
         column: The name of the new column.
 
     Raises:
@@ -41,8 +42,12 @@ class RougeRecall(TokenScorer):
         language: str | None = None,
         tokenizer: CustomTokenizer | None = None,
         idf: bool = False,
+        ngram: int = 1,
         column: str = "rouge_recall",
     ) -> None:
+        if ngram not in (1, 2) or (ngram == 2 and idf):
+            raise ValueError("`ngram` must be 1, or without `idf` 2.")
+        self.ngram = ngram
         self.source = source
         self.target = target
         self.tokenizer = Tokenizer(stem=stem, language=language, custom=tokenizer)
@@ -52,7 +57,8 @@ class RougeRecall(TokenScorer):
         self.version = 1
 
     def settings(self) -> dict[str, object]:
-        return {"source": self.source, "target": self.target, "idf": bool(self.corpus), **super().settings()}
+        pairs = {"ngram": 2} if self.ngram == 2 else {}
+        return {"source": self.source, "target": self.target, "idf": bool(self.corpus), **pairs, **super().settings()}
 
     def compute_table(self, table: pa.Table) -> pa.Table:
         source = self.tokenizer(table[self.source])
@@ -61,6 +67,10 @@ class RougeRecall(TokenScorer):
 
     def recall(self, source: Ragged, target: Ragged) -> np.ndarray:
         found = find_in_source(source, target)
+        if self.ngram == 2:  # a target of one word has no pair, and is judged by that word
+            pairs = target.bigrams()
+            of_pairs = ratio(pairs.sums(find_in_source(source.bigrams(), pairs)), pairs.lengths)
+            return np.where(target.lengths == 1, target.sums(found), of_pairs)
         if not self.corpus:
             return ratio(target.sums(found), target.lengths)
         weights = self.idf(target.values)

@@ -28,6 +28,10 @@ class Reasons:
             self._names.append(reason)
         self._codes[rows & self.keep] = self._names.index(reason)
 
+    def rows_with(self, reason: str) -> np.ndarray:
+        """Which rows go for this reason."""
+        return self._codes == (self._names.index(reason) if reason in self._names else -1)
+
     def restore(self, rows: np.ndarray) -> None:
         """Let these rows stay after all."""
         self._codes[rows] = 0

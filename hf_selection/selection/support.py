@@ -29,7 +29,8 @@ def check_threshold(threshold: ThresholdOption, scorer: object) -> None:
     is_ours = isinstance(scorer, str | TableScorer | None)
     if threshold is None and not is_ours:
         raise ValueError("A scorer of your own has no default threshold. Give `threshold=`: a number, or 'auto'.")
-    if threshold not in (None, "auto") and is_ours:
+    is_unbounded = scorer == "likelihood" or (isinstance(scorer, TableScorer) and scorer.name == "Likelihood")
+    if threshold not in (None, "auto") and is_ours and not is_unbounded:
         check_fraction(threshold, "threshold")
 
 
@@ -67,7 +68,7 @@ class Support:
         """The dataset with current scores, and the cut. By default, recall must reach 0.8."""
         scored, column = with_current_scores(dataset, scorer)
         judge = Judge.of(scorer, dataset)
-        if threshold == "auto":
+        if threshold == "auto" or (threshold is None and getattr(scorer, "has_no_usual_cut", False)):
             return scored, cls(judge, column, *find_threshold(dataset, scorer, seed=seed))
         if threshold is None and isinstance(scorer, RougeRecall):
             threshold = defaults.THRESHOLD

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 from datasets import Dataset, DatasetDict
 
+from hf_selection.data.errors import NoEvidenceError
 from hf_selection.data.fields import require_text
 from hf_selection.data.rows import Rows, as_numbers
 from hf_selection.data.splits import train_split
@@ -13,10 +14,15 @@ from hf_selection.scores.base import TableScorer
 from hf_selection.scores.pairs import Judge, PairScorer
 from hf_selection.text.arrays import has_words
 
-_FEWEST_PAIRS = 20
+FEWEST_PAIRS = 20
 _MOST_PAIRS = 20_000
 _MOST_COSTLY_PAIRS = 1_000  # a model takes a thousand times as long for a pair
 _MOST_SHIFTS = 8
+_QUANTILES = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98)  # of mismatched pairs' scores, under which real ones are counted
+_CAUTION = 6  # in standard errors, against a count that is low by chance
+_ALMOST_BEST = 0.01
+_MOST_MISMATCHED = 0.4
+_MOST_OVERLAP = 0.25
 
 
 class Threshold(NamedTuple):
@@ -27,26 +33,34 @@ class Threshold(NamedTuple):
 def find_threshold(dataset: Dataset | DatasetDict, scorer: PairScorer, *, seed: int = 0) -> Threshold:
     """The cut behind `threshold="auto"`, and an estimate of the fraction of pairs that are mismatched.
 
-    Targets are dealt to the wrong sources to see how mismatched pairs score here. Real pairs seldom score in the lower
-    half of that range, so the rows that do tell how many are mismatched. The cut is the one that, by this estimate,
+    Targets are dealt to the wrong sources to see how mismatched pairs score here. Good pairs seldom score in the lower
+    part of that range, so the rows that do tell how many are mismatched. The cut is the one that, by this estimate,
     finds them with the best F1.
 
     Args:
         dataset: Of a `DatasetDict`, "train" is used.
-        scorer: `RougeRecall`, `Entailment`, or a `PairScorer` of your own.
+        scorer: `RougeRecall`, `Similarity`, `Likelihood`, `Entailment`, or a `PairScorer` of your own.
         seed: For the sample of rows.
 
     Raises:
-        ValueError: There are under 20 complete pairs, or the scorer gives no scores.
+        ValueError: There are under 20 complete pairs, or the score does not tell real pairs from mismatched ones:
+            over 40% of the pairs would be mismatched, or over a quarter of the others score as a mismatched one can.
     """
     dataset = train_split(dataset)
     judge = Judge.of(scorer, dataset)
     is_cheap = isinstance(scorer, TableScorer) and not scorer.is_costly
     most = _MOST_PAIRS if is_cheap else _MOST_COSTLY_PAIRS
     sample = np.random.default_rng(seed).permutation(len(dataset))[:most]
-    pairs = _complete(Rows.of(dataset, [judge.source, judge.target]).take(sample))
-    real, mismatched = _real_and_mismatched_scores(judge, pairs, shifts=min(_MOST_SHIFTS, most // len(pairs)))
-    return _best_cut(np.sort(real), np.sort(mismatched))
+    pairs = complete(Rows.of(dataset, [judge.source, judge.target]).take(sample))
+    if len(pairs) < FEWEST_PAIRS:
+        raise ValueError(
+            f"'auto' needs {FEWEST_PAIRS} complete pairs, and there are {len(pairs)}. Give a number instead."
+        )
+    shifts = _MOST_SHIFTS if getattr(scorer, "reads_sides_apart", False) else min(_MOST_SHIFTS, most // len(pairs))
+    real, mismatched = map(np.sort, _real_and_mismatched_scores(judge, pairs, shifts))
+    fraction = _mismatched_fraction(real, mismatched)
+    _require_separation(real, mismatched, fraction, judge.scorer.name)
+    return Threshold(_best_cut(real, mismatched, fraction), fraction)
 
 
 def _real_and_mismatched_scores(judge: Judge, pairs: pa.Table, shifts: int) -> list[np.ndarray]:
@@ -60,22 +74,34 @@ def _real_and_mismatched_scores(judge: Judge, pairs: pa.Table, shifts: int) -> l
     return np.split(scores, [len(pairs)])
 
 
-def _complete(pairs: pa.Table) -> pa.Table:
+def complete(pairs: pa.Table) -> pa.Table:
+    """The pairs with words on both sides."""
     require_text(pairs.schema, pairs.column_names)
-    pairs = pairs.filter(np.all([has_words(column) for column in pairs.columns], axis=0))
-    if len(pairs) < _FEWEST_PAIRS:
-        raise ValueError(
-            f"'auto' needs {_FEWEST_PAIRS} complete pairs, and there are {len(pairs)}. Give a number instead."
+    return pairs.filter(np.all([has_words(column) for column in pairs.columns], axis=0))
+
+
+def _mismatched_fraction(real: np.ndarray, mismatched: np.ndarray) -> float:
+    """Both arrays of scores are sorted. Counting further up is less noisy, until good pairs come in."""
+    limits = np.quantile(mismatched, _QUANTILES)
+    counts = np.searchsorted(real, limits, side="right")
+    shares = np.searchsorted(mismatched, limits, side="right") / len(mismatched)
+    best = np.argmin((counts + _CAUTION * np.sqrt(counts + 1)) / shares)
+    return min(1.0, float(counts[best] / shares[best] / len(real))) if counts[0] else 0.0
+
+
+def _require_separation(real: np.ndarray, mismatched: np.ndarray, fraction: float, scorer: str) -> None:
+    as_low = float(np.mean(real <= np.quantile(mismatched, 0.99)))
+    if fraction > _MOST_MISMATCHED or as_low - fraction > _MOST_OVERLAP * (1 - fraction):
+        better = "`Likelihood`" if scorer == "Similarity" else "`Similarity`, which is `scorer='similarity'`"
+        raise NoEvidenceError(
+            f"{scorer} does not tell real pairs from mismatched ones here: {as_low:.0%} of the pairs score no better "
+            f"than a source can with another row's target. Check the columns, or use {better}."
         )
-    return pairs
 
 
-def _best_cut(real: np.ndarray, mismatched: np.ndarray) -> Threshold:
-    """Both arrays of scores are sorted."""
-    middle = np.median(mismatched)
-    fraction = min(1.0, float(np.mean(real <= middle) / np.mean(mismatched <= middle)))
+def _best_cut(real: np.ndarray, mismatched: np.ndarray, fraction: float) -> float:
     if fraction == 0:
-        return Threshold(float(np.floor(middle * 1000) / 1000), 0.0)
+        return float(np.floor(np.median(mismatched) * 1000) / 1000)
     lowest = min(real[0], mismatched[0], 0)
     highest = max(real[-1], mismatched[-1], 1)
     cuts = lowest + (highest - lowest) * np.arange(1, 1001) / 1000
@@ -83,5 +109,5 @@ def _best_cut(real: np.ndarray, mismatched: np.ndarray) -> Threshold:
     caught = fraction * np.searchsorted(mismatched, cuts) / len(mismatched)
     # Chance can make `caught` exceed `flagged`, and no cut catches more rows than it flags.
     f1 = 2 * np.minimum(caught, flagged) / (flagged + fraction)
-    best = np.flatnonzero(f1 == f1.max())
-    return Threshold(float(cuts[best[len(best) // 2]]), fraction)
+    best = np.flatnonzero(f1 >= f1.max() - _ALMOST_BEST)
+    return float(cuts[best[len(best) // 2]])

@@ -6,11 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hf_selection.text.messages import is_message, read_messages
+
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 # What Scopus and its like put in an empty field, such as "[No abstract available]".
 _PLACEHOLDER = r"(?i)^\s*\[?no (abstract|title|summary)( is)? (available|provided)\.?\]?\s*$"
 _SPACE = pa.scalar(" ", pa.large_string())
+_LINE_END = pa.scalar("\n", pa.large_string())
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -21,18 +24,27 @@ def is_string(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
 
 
+def is_chat(kind: pa.DataType | None) -> bool:
+    return kind is not None and is_list(kind) and is_message(kind.value_type)
+
+
 def is_text(kind: pa.DataType) -> bool:
-    """Whether a column of this type holds strings, lists of strings, or only nulls."""
+    """Whether a column of this type holds strings, lists of strings, chats, or only nulls."""
+    if is_chat(kind):
+        return True
     if is_list(kind) or pa.types.is_dictionary(kind):
         kind = kind.value_type
     return is_string(kind) or pa.types.is_null(kind)
 
 
 def as_text(column: Column) -> pa.Array:
-    """One contiguous large-string array, with sentences joined by spaces and nulls empty."""
+    """One contiguous large-string array, with sentences joined by spaces, messages by line ends, and nulls empty."""
     if isinstance(column, pa.ChunkedArray):
         chunks = [as_text(chunk) for chunk in column.chunks] or [pa.array([], pa.large_string())]
         return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+    if is_chat(column.type):
+        messages = read_messages(column.flatten()).texts
+        return pc.binary_join(pa.LargeListArray.from_arrays(list_offsets(column), messages), _LINE_END)
     if is_list(column.type):
         sentences = as_text(column.flatten())
         return pc.binary_join(pa.LargeListArray.from_arrays(list_offsets(column), sentences), _SPACE)

@@ -42,7 +42,7 @@ def no_header(place: Path | str, first_row: Sequence[str], options: ReadOptions)
             f"The columns are: {quoted(cell[:40] for cell in first_row)}. If those are names, say which to use. "
             "If they are a row, the file seems to have no header: name its columns, in order, with `columns=`."
         )
-    lacking = " or ".join(map(repr, options.wanted))
+    lacking = " or ".join(map(repr, options.wanted)) if options.needs_all else "with a usual name"
     return NotData(f"No column {lacking} in {place}. {advice}", f"no line names the column {lacking}")
 
 

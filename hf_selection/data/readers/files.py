@@ -49,6 +49,7 @@ class Files:
 
     splits: dict[str, Dataset] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
+    count: int = 0  # of the files and sheets that were read
 
 
 @dataclass(frozen=True)
@@ -90,10 +91,14 @@ def read_files(path: Path, options: ReadOptions, scratch: Path) -> Files:
                 refusals[source.name] = refusal
     if not data:
         raise _nothing_to_read(path, refusals)
+    count = len(data)
+    if not options.needs_all:
+        largest = max(data, key=lambda name: sum(part.nbytes for part in data[name]))
+        data = {largest: data[largest]}
     by_split: dict[str, list[MemoryMappedTable]] = {}
     for name, split in sorted(zip(data, folders.splits_by_name(list(data))), key=lambda pair: pair[1] != "train"):
         by_split.setdefault(split, []).extend(data[name])
-    return Files(parts.joined(by_split), {name: refusal.reason for name, refusal in refusals.items()})
+    return Files(parts.joined(by_split), {name: refusal.reason for name, refusal in refusals.items()}, count)
 
 
 def _sources(path: Path, name: str, options: ReadOptions, scratch: Path) -> Iterator[_Source]:
@@ -155,7 +160,10 @@ def _read(
 def _require_wanted_columns(stored: list[MemoryMappedTable], source: _Source, options: ReadOptions) -> None:
     names = list(dict.fromkeys(name for part in stored for name in part.column_names))
     found = options.found_among(names)
-    for name in options.wanted:
+    if not options.needs_all and not found:
+        message = f"No column in {source.file} has a usual name. The columns are: {quoted(names)}. Say which to use."
+        raise NotData(message, "it has no column with a usual name")
+    for name in options.wanted if options.needs_all else []:
         if name not in found:
             message = (
                 f"No column {name!r}. The columns are: {quoted(names)}. Say which of those in {source.file} to use."

@@ -1,12 +1,13 @@
 """What a reader is told, and how it says what is wrong."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 
-from hf_selection.data.fields import folded
+from hf_selection.data.fields import folded, reads_from
 
 Reading = Callable[[], Iterator[pa.Table]]
 
@@ -18,23 +19,26 @@ class ReadOptions:
     Attributes:
         wanted: The columns that the job needs. They tell a header from other lines, and data from other files.
         columns: The names of the columns, for files without a header.
+        needs_all: False where `wanted` lists the usual names, of which a file needs only some. Which files are
+            data cannot be told then, so only the largest is taken.
     """
 
     wanted: Sequence[str] = ()
     encoding: str = "utf-8"
     columns: Sequence[str] | None = None
+    needs_all: bool = True
 
     def is_wanted(self, column: str) -> bool:
         return folded(column) in map(folded, self.wanted)
 
     def reaches_into(self, column: str) -> bool:
         """Whether a wanted name with dots leads through this column."""
-        return any(name.startswith(f"{column}.") for name in self.wanted)
+        return any(name != column and reads_from(name, column) for name in self.wanted)
 
     def found_among(self, names: Sequence[str]) -> list[str]:
         """The wanted columns that these names provide."""
         present = set(map(folded, names))
-        return [name for name in self.wanted if folded(name) in present or folded(name.partition(".")[0]) in present]
+        return [name for name in self.wanted if {folded(name), folded(re.split("[.+]", name)[0])} & present]
 
 
 class InputError(ValueError):

@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pyarrow as pa
-from datasets import ClassLabel, Dataset, DatasetInfo, Features
+from datasets import ClassLabel, Dataset, DatasetInfo, Features, Json, List
 from datasets.features.features import FeatureType
 from datasets.table import MemoryMappedTable, concat_tables
 
@@ -14,8 +14,8 @@ from hf_selection.data.classes import class_names, renumbered
 from hf_selection.data.fields import folded
 from hf_selection.data.readers.cells import UNNAMED
 from hf_selection.data.readers.options import ReadOptions
-from hf_selection.data.readers.values import mixed_column, python_values
-from hf_selection.text.arrays import is_string
+from hf_selection.data.readers.values import mixed_chats, mixed_column, python_values
+from hf_selection.text.arrays import is_chat, is_string
 
 
 class Parts:
@@ -63,6 +63,8 @@ class Parts:
             return ClassLabel(names=list(dict.fromkeys(itertools.chain.from_iterable(declared))))
         if len(types) == 1:
             return features[0]
+        if any(map(is_chat, types)) and all(is_chat(one) or one == pa.list_(pa.null()) for one in types):
+            return List(Json())
         kind = pa.string() if self._options.is_wanted(name) else pa.json_()
         with contextlib.suppress(pa.ArrowException):
             schemas = [pa.schema({name: one}) for one in types]
@@ -101,6 +103,8 @@ class _Part:
             if isinstance(feature, ClassLabel):
                 return renumbered(column, own.names, feature.names)
             column = class_names(column, own.names)  # another file has the names as text
+        if is_chat(field.type) and column.type != field.type:
+            return mixed_chats(column.to_pylist())
         is_mixed = isinstance(field.type, pa.JsonType) or (is_string(field.type) and not is_string(column.type))
         if column.type != field.type and is_mixed:
             return mixed_column(python_values(column), as_text=is_string(field.type))

@@ -12,6 +12,7 @@ from itertools import chain
 import pyarrow as pa
 
 from hf_selection.data.readers.options import ReadOptions
+from hf_selection.text.messages import keys_of
 
 _DEEPEST = 8  # Arrow and Parquet have limits of their own
 
@@ -24,10 +25,25 @@ def table_of(rows: Sequence[Mapping[str, object]], options: ReadOptions) -> pa.T
 
 
 def _column_of(name: str, values: list[object], options: ReadOptions) -> pa.Array:
-    if _has_one_type(values, _DEEPEST, keys_may_vary=options.is_wanted(name) or options.reaches_into(name)):
+    are_chats = _are_chats(values)
+    keys_may_vary = not are_chats and (options.is_wanted(name) or options.reaches_into(name))
+    if _has_one_type(values, _DEEPEST, keys_may_vary=keys_may_vary):
         with contextlib.suppress(pa.ArrowInvalid, OverflowError):  # a whole number that is too large
             return pa.array(values)
-    return mixed_column(values, as_text=options.is_wanted(name))
+    return mixed_chats(values) if are_chats else mixed_column(values, as_text=options.is_wanted(name))
+
+
+def mixed_chats(chats: list[object]) -> pa.Array:
+    """With each message as JSON, so that it keeps just its own keys."""
+    texts = [list(map(_json, chat)) if isinstance(chat, list) else None for chat in chats]
+    return pa.array(texts, pa.list_(pa.string())).cast(pa.list_(pa.json_()))
+
+
+def _are_chats(values: list[object]) -> bool:
+    messages = chain.from_iterable(
+        value if isinstance(value, list) else [None] for value in values if value is not None
+    )
+    return all(isinstance(message, dict) and keys_of(message) for message in messages)
 
 
 def mixed_column(values: list[object], *, as_text: bool) -> pa.Array:

@@ -1,0 +1,60 @@
+"""Choosing how to judge pairs, where the user has not."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from datasets import Dataset
+
+from hf_selection.data import defaults
+from hf_selection.data.errors import NoEvidenceError
+from hf_selection.data.rows import Rows
+from hf_selection.scores.pairs import Judge, PairScorer
+from hf_selection.scores.rouge import RougeRecall
+from hf_selection.selection.threshold import FEWEST_PAIRS, complete, find_threshold
+
+_PAIRS_SAMPLED = 2000
+_PAPER_PASSES = 0.5  # of the pairs reach the paper's threshold in data like hers, where about 70% do
+
+
+@dataclass(frozen=True)
+class ScorerChoice:
+    scorer: PairScorer
+    reason: str
+
+
+def is_like_the_paper(dataset: Dataset, recall: RougeRecall) -> bool:
+    """Whether the pairs are abstracts and titles, or are like them in that most targets use their sources' words."""
+    if (recall.source.strip().lower(), recall.target.strip().lower()) == ("abstract", "title"):
+        return True
+    pairs = complete(Rows.of(dataset, recall.inputs).sample(_PAIRS_SAMPLED))
+    scores = Judge.of(recall, dataset).score(*pairs.columns).column(0).to_numpy()
+    passing = np.count_nonzero(scores >= defaults.THRESHOLD)
+    if passing < _PAPER_PASSES * len(pairs) and len(pairs) < FEWEST_PAIRS:
+        raise NoEvidenceError(
+            f"Most targets use other words than their sources, and {len(pairs)} pairs are too few to find out what "
+            f"else tells them apart. Give {FEWEST_PAIRS} or more, or a `threshold=`."
+        )
+    return bool(passing >= _PAPER_PASSES * len(pairs))
+
+
+def cheapest_that_separates(
+    dataset: Dataset, weighted_recall: RougeRecall, seed: int, model: str | None = None
+) -> ScorerChoice:
+    """Shared words if they tell real pairs from mismatched ones, and else meaning."""
+    try:
+        find_threshold(dataset, weighted_recall, seed=seed)
+    except NoEvidenceError:
+        reason = "by meaning, as shared words do not tell real pairs from mismatched ones here"
+        return ScorerChoice(similarity_for(dataset, weighted_recall.source, weighted_recall.target, model), reason)
+    return ScorerChoice(weighted_recall, "by shared words, weighted by IDF, which tell real pairs from mismatched ones")
+
+
+def similarity_for(dataset: Dataset, source: str, target: str, model: str | None = None) -> PairScorer:
+    """By default with the English encoder where both sides are English, as it is faster and better there."""
+    from hf_selection.models.classification import default_encoder
+    from hf_selection.scores.similarity import Similarity
+
+    is_english = all(default_encoder(dataset, [side]) == defaults.ENGLISH_ENCODER for side in (source, target))
+    return Similarity(
+        source, target, model or (defaults.ENGLISH_ENCODER if is_english else defaults.MULTILINGUAL_ENCODER)
+    )
