@@ -3,6 +3,7 @@ from .checks.duplicates import find_duplicates as find_duplicates
 from .checks.labels import check_labels as check_labels
 from .comparison.compare import compare as compare
 from .comparison.result import Comparison as Comparison
+from .models.collators import MaskingCollator as MaskingCollator
 from .pipelines.audit import audit as audit
 from .pipelines.curate import curate as curate
 from .pipelines.result import Result as Result
@@ -12,9 +13,11 @@ from .publishing.hub import push_to_hub as push_to_hub
 from .publishing.report import report as report
 from .repair.augment import augment_with_generated as augment_with_generated
 from .repair.relabel import relabel as relabel
+from .repair.server import ServerWriter as ServerWriter
 from .scores.base import Scorer as Scorer
 from .scores.covariance import Covariance as Covariance
 from .scores.entailment import Entailment as Entailment
+from .scores.likelihood import Likelihood as Likelihood
 from .scores.metric import TitleQuality as TitleQuality
 from .scores.pairs import PairScorer as PairScorer
 from .scores.rouge import RougeRecall as RougeRecall

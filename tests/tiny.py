@@ -114,3 +114,41 @@ def tagged(count=150, seed=0):
         tokens = [*before, *rng.choice(WORDS[:6], 2).tolist(), *after]
         rows.append({"tokens": tokens, "tags": truth if row % 10 else ["O"] * len(truth), "truth": truth})
     return Dataset.from_list(rows)
+
+
+TEMPLATE = (
+    "{% if tools %}summarize {% endif %}{% for message in messages %}"
+    "{% if message.role in ('assistant', 'gpt') %}<mask> Title "
+    "{% generation %}{{ message.content }} </s>{% endgeneration %} "
+    "{% else %}<mask> {{ message.content }} </s> {% endif %}"
+    "{% endfor %}{% if add_generation_prompt %}<mask> Title {% endif %}"
+)
+
+
+def chat_tokenizer():
+    """It adds no token of its own, as those of causal models do not."""
+    chatting = tokenizer()
+    chatting.backend_tokenizer.post_processor = processors.TemplateProcessing("$A", "$A $B")
+    chatting.chat_template = TEMPLATE
+    return chatting
+
+
+def exchanges(count=24, seed=0):
+    """Prompts, each with a good and a bad answer."""
+    rng = np.random.default_rng(seed)
+
+    def text():
+        return " ".join(rng.choice(WORDS[:52], rng.integers(3, 12)))
+
+    return Dataset.from_list(
+        [{"prompt": text(), "chosen": " " + text(), "rejected": " " + text()} for _ in range(count)]
+    )
+
+
+def chats(count=24):
+    def as_chat(row):
+        return {
+            "messages": [{"role": "user", "content": row["prompt"]}, {"role": "assistant", "content": row["chosen"]}]
+        }
+
+    return exchanges(count).map(as_chat, remove_columns=["prompt", "chosen", "rejected"])

@@ -85,6 +85,15 @@ class TagTargets:
         tags[np.repeat(counts > 0, words)] = self._tags.read(split, name)
         return tags
 
+    def errors(self, split: Dataset) -> np.ndarray:
+        """Each word's `token_error`, or NaN."""
+        has_list = Rows.of(split, ["token_error"]).list_lengths() > 0
+        errors = np.full(self.offsets(split)[-1], np.nan)
+        errors[np.repeat(has_list, np.diff(self.offsets(split)))] = pc.list_flatten(
+            read_column(split, "token_error")
+        ).to_numpy()
+        return errors
+
     def valid_tags(self, split: Dataset, classes: np.ndarray, verified: str | None = None) -> np.ndarray:
         """The tags that say these classes. Two entities of a kind that touch stay two, and verdicts stay whole."""
         given = self.tags(split, self.label)

@@ -11,7 +11,7 @@ from datasets.table import InMemoryTable
 
 from hf_selection.data.arguments import quoted
 from hf_selection.data.labels import MISSING, encode_labels, require_single_labels
-from hf_selection.data.rows import read_column
+from hf_selection.data.rows import read_column, read_numbers
 from hf_selection.text.arrays import Column
 
 _NAME = "label"
@@ -57,6 +57,10 @@ class ClassTargets:
                 f"labels, and null where there is none. To add a class, make {self.label!r} a ClassLabel that names it."
             )
         return np.array([*(places.get(one, MISSING) for one in labels.names), MISSING])[labels.classes]
+
+    def errors(self, split: Dataset) -> np.ndarray:
+        """Each item's chance of a wrong label, as the check wrote it, or NaN."""
+        return read_numbers(split, "label_error")
 
     def write(self, split: Dataset, classes: np.ndarray, verified: str | None = None) -> Column:
         """A column like the split's labels, with these classes. A label that has its class stays as it is spelled.

@@ -10,6 +10,7 @@ from pathlib import Path
 import datasets
 
 from hf_selection.cli.parser import command_line
+from hf_selection.data.extras import require_extra
 from hf_selection.models.options import TrainingOptions
 from hf_selection.pipelines.result import Result, check_destination
 from hf_selection.publishing.findings import leak_findings
@@ -67,7 +68,7 @@ def _audit(options: Namespace, say: Say) -> list[str]:
 
 
 def _review(options: Namespace, say: Say) -> list[str]:
-    from hf_selection.pipelines.review import ReviewedFolder, require_extra, review
+    from hf_selection.pipelines.review import ReviewedFolder, review
 
     if processes.count() > 1:
         raise ValueError("A review is for one person and one process. Start it without a launcher.")
@@ -79,7 +80,7 @@ def _review(options: Namespace, say: Say) -> list[str]:
         page.close()
         return ["The verdicts are saved. The same command goes on from here."]
 
-    require_extra("openpyxl")
+    require_extra("openpyxl", "review")
     from hf_selection.reviewing.sheet import export_rows, import_verdicts
 
     reviewed = ReviewedFolder(Path(options.folder), options.model)
@@ -106,6 +107,8 @@ def _curate(options: Namespace) -> list[str]:
             language=options.language,
             stem=not options.no_stem,
             regenerate=options.regenerate,
+            server=options.server,
+            mask=options.mask,
             on_unsupported=options.on_unsupported,
             candidates=options.candidates,
             prompt=options.prompt,
@@ -148,7 +151,9 @@ def _prune(options: Namespace) -> list[str]:
 def _compare(options: Namespace) -> list[str]:
     from hf_selection.pipelines.compare import compare_folder
 
-    return compare_folder(Path(options.folder), _training_options(options), options.seeds, options.metric).lines()
+    return compare_folder(
+        Path(options.folder), _training_options(options), options.seeds, options.metric, options.candidates
+    ).lines()
 
 
 def _push(options: Namespace) -> list[str]:

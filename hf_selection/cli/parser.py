@@ -11,7 +11,7 @@ from hf_selection.data import defaults
 
 T = TypeVar("T")
 _DEFAULT = "(default: %(default)s)"
-_PATH_OPTIONS = ("model", "regenerate", "scorer_model")
+_PATH_OPTIONS = ("model", "regenerate", "mask", "scorer_model")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -40,6 +40,8 @@ def command_line(options: argparse.Namespace) -> str:
     for name, value in vars(options).items():
         if name in ("data", "out") or value == usual[name]:
             continue
+        if name == "server":  # its address is the user's own business
+            value = "URL"
         for one in value if isinstance(value, list) else [value]:
             words += _option_words(name, public_name(one) if name in _PATH_OPTIONS else one)
     return shlex.join(["hf-selection", *words])
@@ -84,7 +86,7 @@ def _curate(parser: argparse.ArgumentParser) -> None:
     _data_arguments(parser)
     add = parser.add_argument
     add("--source", default="abstract", help=f"the column of long texts {_DEFAULT}")
-    add("--target", default="title", help=f"the column that they should support {_DEFAULT}")
+    add("--target", help="the column that they should support (default: title; of chats, their last answer)")
     add(
         "--threshold",
         type=_threshold,
@@ -96,6 +98,8 @@ def _curate(parser: argparse.ArgumentParser) -> None:
     add("--no-stem", action="store_true", help="compare words as they are")
     add = parser.add_argument_group("regeneration").add_argument
     add("--regenerate", metavar="MODEL", help="train this model on the kept rows, and let it rewrite the others")
+    add("--server", metavar="URL", help="an OpenAI-compatible server that has that model, which is then not trained")
+    add("--mask", metavar="MODEL", help="instead, train this model with no loss on the words that a source lacks")
     choices = get_args(defaults.OnUnsupported)
     add("--on-unsupported", choices=choices, default="drop", help=f"if that fails too {_DEFAULT}")
     add("--candidates", type=_count, help=f"generations a row to choose from (default: {defaults.CANDIDATES})")
@@ -123,6 +127,7 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     add("folder", metavar="DIR", help="written by audit, curate or prune")
     add("--model", help=f"(default: the one that made DIR; else {defaults.SMALL_GENERATOR}, or as for prune)")
     add("--seeds", type=_count, default=3, help=_DEFAULT)
+    add("--candidates", type=_count, default=1, help="beams to choose each title from, as regeneration does")
     add("--metric", help="the one to judge by (default: rouge1, or macro_f1)")
     add = parser.add_argument_group("training").add_argument
     _training_arguments(add, dict.fromkeys(defaults.Hyperparameters._fields, "as for DIR"))

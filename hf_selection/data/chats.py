@@ -27,17 +27,19 @@ def with_answers(chats: Column, answers: Column) -> pa.Array:
     places = _answer_places(offsets, read_messages(chats.flatten()).roles)
     old = as_text(_part(chats, "answer")).to_pylist()
     rows = []
+    some = next((one for one in messages if keys_of(one)), None) or getattr(chats.type.value_type, "names", [])
+    role, content = keys_of(some) or ("role", "content")
     for start, end, place, before, answer in zip(offsets, offsets[1:], places, old, as_text(answers).to_pylist()):
         row = messages[start:end]
         if answer != before:
-            role, content = keys_of(row[0]) or ("role", "content")
             message = messages[place] if place < end else {role: ASSISTANT if role == "role" else "gpt"}
             text = [{"type": "text", "text": answer}] if isinstance(message.get(content), list) else answer
             calls = {"tool_calls": None} if message.get("tool_calls") else {}
             row[place - start : place - start + 1] = [message | calls | {content: text}]
         rows.append([json.dumps(one, ensure_ascii=False) for one in row] if is_json else row)
     storage = pa.list_(pa.string()) if is_json else chats.type
-    return pa.array(rows, storage, mask=chats.is_null().to_numpy(zero_copy_only=False)).cast(chats.type)
+    is_null = chats.is_null().to_numpy(zero_copy_only=False) & np.array([not row for row in rows], bool)
+    return pa.array(rows, storage, mask=is_null).cast(chats.type)
 
 
 def _part(chats: pa.Array, part: str) -> pa.Array:

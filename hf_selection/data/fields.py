@@ -58,6 +58,13 @@ def holders_of(schema: pa.Schema, name: str) -> list[str]:
     return [require_path(schema, one)[0] for one in names]
 
 
+def pair_in(schema: pa.Schema, source: str, target: str | None) -> tuple[str, str]:
+    """Without a target, whole chats are their prompts and answers, and any other source goes with "title"."""
+    if target is None and is_chat(type_of(schema, source)):
+        return f"{source}.prompt", f"{source}.answer"
+    return source, target or "title"
+
+
 def reads_from(name: str, column: str) -> bool:
     """Whether a name can lead to or through a top-level column."""
     return any(f"{one}.".startswith(f"{column}.") for one in [name, *name.split("+")])

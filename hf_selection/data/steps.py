@@ -123,6 +123,19 @@ class TrackStep(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
+class WriterSettings:
+    """What wrote the candidates. A function has only a name and a prompt."""
+
+    model: str
+    prompt: str
+    weights: str = ""
+    max_length: int | None = None
+    dtype: str | None = None
+    chat: bool | None = None
+    options: dict[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
 class GenerateSettings:
     source: str
     target: str
@@ -131,9 +144,10 @@ class GenerateSettings:
     on_unsupported: OnUnsupported
     candidates: int
     prompt: str
-    max_length: int
-    dtype: str
+    max_length: int | None
+    dtype: str | None
     seed: int
+    chat: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,12 +156,15 @@ class GenerateStep(Step):
     settings: GenerateSettings
     options: dict[str, object] = field(default_factory=dict)  # the keywords for `generate`
     model: str
-    weights: str  # a digest
+    weights: str  # a digest, or nothing for a function
+    cut: int = 0  # the sources that were cut to fit
     mismatched: float | None = None
 
     def code(self) -> str:
-        note = f"# the model: {self.model!r}, with weights {self.weights!r}"
         arguments = keywords(asdict(self.settings) | self.options)
+        if not self.weights:
+            return f"# the writer: {self.model!r}\ndataset = hfs.augment_with_generated(dataset, write, {arguments})"
+        note = f"# the model: {self.model!r}, with weights {self.weights!r}"
         return f"{note}\ndataset = hfs.augment_with_generated(dataset, model, tokenizer, {arguments})"
 
 

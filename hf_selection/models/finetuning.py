@@ -3,21 +3,22 @@
 import math
 import tempfile
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
 import transformers
 from datasets import Dataset
-from transformers import PreTrainedConfig, PreTrainedModel, TrainerControl, TrainerState, TrainingArguments
+from transformers import PreTrainedModel, TrainerControl, TrainerState, TrainingArguments
 
 from hf_selection.data.defaults import FINETUNING, SMALL_GENERATOR
 from hf_selection.data.rows import Rows
 from hf_selection.models import training
-from hf_selection.models.batching import IGNORED, attention_mask, pad
 from hf_selection.models.checkpoint import Checkpoint
+from hf_selection.models.collators import MaskingCollator, PairCollator
 from hf_selection.models.generation import Generator
 from hf_selection.models.options import TrainingOptions
-from hf_selection.models.prompts import PROMPT_SETTING, Prompter
+from hf_selection.models.prompts import can_write
 from hf_selection.models.sharding import local_shards, whole_model
 
 
@@ -28,6 +29,8 @@ class Finetuning(training.Run):
     source: str
     target: str
     prompt: str | None = None
+    masks: bool = False  # the words that a source lacks
+    language: str | None = None
 
     def options(self) -> TrainingOptions:
         return replace(super().options(), prompt=self.prompt)
@@ -46,9 +49,12 @@ class Finetuning(training.Run):
         A `resumable` run goes on from where an interrupted job left it.
         """
         pairs = [training.for_collator(split, [self.source, self.target]) for split in (train, validation) if split]
-        folder = self._checkpoint_folder(seed, pairs, self.source, self.target, self.prompt) if resumable else None
+        folder = (
+            self._checkpoint_folder(seed, pairs, self.source, self.target, self.prompt, self.masks, self.language)
+            if resumable
+            else None
+        )
         validates = len(pairs) > 1
-        collator = _Collator(self)
         with tempfile.TemporaryDirectory() as scratch:
             arguments = self._arguments(
                 transformers.Seq2SeqTrainingArguments,
@@ -63,7 +69,8 @@ class Finetuning(training.Run):
             transformers.set_seed(seed)
             is_seq2seq = self.model.config.is_encoder_decoder
             model = self._load(transformers.AutoModelForSeq2SeqLM if is_seq2seq else transformers.AutoModelForCausalLM)
-            setattr(model.config, PROMPT_SETTING, collator.prompter.prompt)
+            collator = self._collator(model)
+            collator.prompter.remember_in(model.config)
             trainer = transformers.Seq2SeqTrainer(
                 model,
                 arguments,
@@ -76,11 +83,22 @@ class Finetuning(training.Run):
             training.train(trainer, len(train), folder)
         return whole_model(trainer.model_wrapped)
 
-    def predict(self, model: PreTrainedModel, pairs: Dataset) -> list[str]:
-        """The trained model's best beam for each source."""
+    def generator(self, model: PreTrainedModel, pairs: Dataset, seed: int = 0, candidates: int = 1) -> Generator:
+        """The trained model, ready to write targets like those of these pairs."""
         targets = Rows.of(pairs, [self.target])
-        generator = Generator(model, self.model.tokenizer, targets, max_length=self.hyperparameters.max_length)
-        return [best for (best,) in generator(Rows.of(pairs, [self.source]))]
+        max_length = self.hyperparameters.max_length
+        return Generator(model, self.model.tokenizer, targets, max_length=max_length, seed=seed, candidates=candidates)
+
+    def _collator(self, model: PreTrainedModel) -> PairCollator:
+        kind = partial(MaskingCollator, language=self.language) if self.masks else PairCollator
+        return kind(
+            self.model.tokenizer,
+            model,
+            source=self.source,
+            target=self.target,
+            prompt=self.prompt,
+            max_length=self.hyperparameters.max_length,
+        )
 
 
 def finetuning_for(rows: Dataset, source: str, target: str, options: TrainingOptions) -> Finetuning:
@@ -97,21 +115,13 @@ def finetuning_for(rows: Dataset, source: str, target: str, options: TrainingOpt
         target=target,
         prompt=options.prompt,
     )
-    if not _can_write(run.model.config):
+    if not can_write(run.model.config):
         raise ValueError(
             f"{options.model} cannot write text. "
             f"Choose an encoder-decoder or decoder-only model, such as {SMALL_GENERATOR}."
         )
     run.require_script(rows, [target], "google/mt5-small")
     return run
-
-
-def _can_write(config: PreTrainedConfig) -> bool:
-    if config.is_encoder_decoder:
-        return type(config) in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
-    # BERT and its kin have a causal class too, which sees the answer unless the model was made as a decoder.
-    is_encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
-    return type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not is_encoder
 
 
 class _KeepBestEpoch(transformers.TrainerCallback):
@@ -135,29 +145,3 @@ class _KeepBestEpoch(transformers.TrainerCallback):
     ) -> None:
         for shard, best in zip(local_shards(self._model), self._best_shards):
             shard.copy_(best)
-
-
-class _Collator:
-    def __init__(self, run: Finetuning) -> None:
-        max_length = run.hyperparameters.max_length
-        self.source = run.source
-        self.target = run.target
-        self.tokenizer = run.model.tokenizer
-        self.longest_target = min(max_length, run.model.longest // 2)
-        self.prompter = Prompter(self.tokenizer, run.model.config, run.prompt, max_length, self.longest_target)
-
-    def __call__(self, examples: list[training.Example]) -> dict[str, torch.Tensor]:
-        inputs = self.prompter(training.texts(examples, self.source))
-        targets = training.texts(examples, self.target)
-        if self.prompter.continues:
-            encoded = self.tokenizer([" " + text for text in targets], add_special_tokens=False, verbose=False)
-            answers = [[*ids[: self.longest_target - 1], self.tokenizer.eos_token_id] for ids in encoded.input_ids]
-            labels = [[IGNORED] * len(prompt) + answer for prompt, answer in zip(inputs, answers)]
-            inputs = [prompt + answer for prompt, answer in zip(inputs, answers)]
-        else:
-            labels = self.tokenizer(text_target=targets, truncation=True, max_length=self.longest_target).input_ids
-        return {
-            "input_ids": pad(inputs, self.tokenizer.pad_token_id or 0),
-            "attention_mask": attention_mask(inputs),
-            "labels": pad(labels, IGNORED),
-        }

@@ -13,10 +13,12 @@ from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerB
 from hf_selection.data.defaults import CANDIDATES
 from hf_selection.data.digests import digest
 from hf_selection.data.rows import Rows
+from hf_selection.data.steps import WriterSettings
 from hf_selection.data.stored import public_name
 from hf_selection.models import devices
 from hf_selection.models.batching import Batcher, attention_mask, chunks_by_length, pad
 from hf_selection.models.beams import share_cross_attention
+from hf_selection.models.chat import end_of_answer, plain_text, prompts_of
 from hf_selection.models.digests import model_digest, tokenizer_digest
 from hf_selection.models.inference import working_copy
 from hf_selection.models.prompts import Prompter
@@ -24,7 +26,7 @@ from hf_selection.models.sharding import whole_model
 from hf_selection.runtime.chunks import Sharing, run_chunks
 from hf_selection.text.arrays import as_text
 
-_VERSION = 1
+_VERSION = 2
 _COST_OF_A_BEAM = 8  # in input tokens: a beam holds a row of logits, and its own self-attention cache
 _FEWEST_NEW_TOKENS, _MOST_NEW_TOKENS = 32, 512
 
@@ -50,6 +52,7 @@ class Generator:
         dtype: str | torch.dtype = "auto",
         seed: int = 0,
         candidates: int = 1,
+        chat: bool | None = None,
         options: Mapping[str, object] | None = None,
     ) -> None:
         """Copy the model, and fit the copy to the search.
@@ -81,32 +84,58 @@ class Generator:
         runs_other_passes = config.guidance_scale or {"assistant_model", "custom_generate"} & set(self.options)
         if not runs_other_passes:
             share_cross_attention(self.model, self._beams)
-        self.prompter = Prompter(self.tokenizer, self.model.config, prompt, max_length, config.max_new_tokens or 0)
+        room = config.max_new_tokens or 0
+        target = targets.table.column_names[0]
+        self.prompter = Prompter(self.tokenizer, self.model.config, prompt, max_length, room, target=target, chat=chat)
+        # A chat model's answer is whole or is none, unless the user has set a limit.
+        self._ends: list[int] = []
+        if self.prompter.is_chat:
+            ends = np.append(config.eos_token_id or [], end_of_answer(self.tokenizer) or [])
+            config.eos_token_id = np.unique(ends).astype(int).tolist() or None
+            self._ends = [] if "max_new_tokens" in (options or {}) else ends.astype(int).tolist()
         self._batcher = Batcher(devices.token_budget(self.model.device))
 
-    def __call__(self, sources: Rows) -> list[list[str]]:
-        """The candidates for each source, best first."""
+    def settings(self) -> WriterSettings:
+        return WriterSettings(
+            model=self.name,
+            weights=self.weights,
+            prompt=self.prompter.prompt,
+            max_length=self.prompter.max_length,
+            dtype=devices.dtype_name(self.model.dtype),
+            chat=self.prompter.is_chat if self.tokenizer.chat_template else None,
+            options=self.options,
+        )
+
+    def __call__(self, sources: Rows) -> pa.Table:
+        """For each source its `candidates`, best first, and whether it `was_cut` to fit."""
         tokens = devices.chunk_tokens(self.model.device) * 4 // 5  # so that a misjudged chunk still fits its batches
         chunks = chunks_by_length(sources, tokens, self.prompter.max_length, _COST_OF_A_BEAM * self._beams)
-        return run_chunks(self._chunk, sources, chunks, sharing=self._sharing()).column(0).to_pylist()
+        return run_chunks(self._chunk, sources, chunks, sharing=self._sharing())
 
     def _sharing(self) -> Sharing:
-        settings = _VERSION, self.prompter.prompt, self.prompter.max_length, self.seed, self.candidates
+        settings = (
+            _VERSION,
+            self.prompter.prompt,
+            self.prompter.is_chat,
+            self.prompter.max_length,
+            self.seed,
+            self.candidates,
+        )
         configs = [self.model.config.to_diff_dict(), self.model.generation_config.to_dict()]
         key = digest(settings, configs, Hasher.hash(self._keywords), tokenizer_digest(self.tokenizer))
         return Sharing("Generating", key, digest(self.weights, str(self.model.dtype)), resumable=True)
 
     def _chunk(self, table: pa.Table) -> pa.Table:
-        texts = as_text(table.column(0)).to_pylist()
-        inputs = self.prompter(texts)
+        prompts = prompts_of(table.column(0))
+        inputs, was_cut = self.prompter(prompts)
         copies = self._beams if self.prompter.continues else 1  # a decoder-only model holds the prompt once a beam
         costs = [len(ids) * copies + _COST_OF_A_BEAM * self._beams for ids in inputs]
         device = self.model.device
         with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
             # Seeded by the chunk, so that samples are the same whichever process draws them.
-            devices.seed_device(device, xxhash.xxh32_intdigest(texts[0].encode(), self.seed))
+            devices.seed_device(device, xxhash.xxh32_intdigest(plain_text(prompts[0]).encode(), self.seed))
             candidates = self._batcher.run(lambda batch: self._batch([inputs[row] for row in batch]), costs)
-        return pa.table({"candidates": pa.array(candidates, pa.list_(pa.string()))})
+        return pa.table({"candidates": pa.array(candidates, pa.list_(pa.string())), "was_cut": was_cut})
 
     def _batch(self, inputs: list[list[int]]) -> list[list[str]]:
         continues = self.prompter.continues
@@ -116,7 +145,10 @@ class Generator:
         sequences = getattr(outputs, "sequences", outputs)
         written = sequences[:, ids.shape[1] :] if continues else sequences
         texts = [text.strip() for text in self.tokenizer.batch_decode(written, skip_special_tokens=True)]
-        if continues:  # a model that never learned to stop goes on to the next paragraph
+        if self._ends:
+            has_ended = torch.isin(written.cpu(), torch.tensor(self._ends)).any(1).tolist()
+            texts = [text if is_whole else "" for text, is_whole in zip(texts, has_ended)]
+        if continues and not self.prompter.is_chat:  # a model that never learned to stop goes on to the next paragraph
             texts = [text.partition("\n")[0].strip() for text in texts]
         return [texts[start : start + self.candidates] for start in range(0, len(texts), self.candidates)]
 

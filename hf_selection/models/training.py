@@ -25,7 +25,7 @@ from transformers.distributed import DistributedConfig
 from hf_selection.data.columns import with_columns
 from hf_selection.data.defaults import Hyperparameters
 from hf_selection.data.digests import dataset_digest, digest
-from hf_selection.data.fields import require_path, values_of
+from hf_selection.data.fields import holders_of, values_of
 from hf_selection.data.rows import Rows
 from hf_selection.data.stored import public_name
 from hf_selection.models import devices
@@ -179,7 +179,7 @@ class _Progress(ProgressCallback):
 
 def for_collator(dataset: Dataset, names: list[str]) -> TrainerDataset:
     """These columns as plain values, and each row's size. The collator tokenizes, so nothing is written to a cache."""
-    holders = dict.fromkeys(require_path(dataset.data.schema, name)[0] for name in names)
+    holders = dict.fromkeys(one for name in names for one in holders_of(dataset.data.schema, name))
     columns = dataset.with_format(None).select_columns(list(holders))
     return with_columns(columns, {LENGTH: Rows.of(dataset, names).sizes})
 

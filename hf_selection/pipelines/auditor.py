@@ -163,7 +163,7 @@ class Auditor:
         checked = CheckedLabels.of(scored)
         assert checked is not None
         confusions = [f"{one.label} → {one.suggestion} ({one.count:,})" for one in checked.confusions(3)]
-        advice = "Go through a hundred with `hf-selection review`, which then mends the others too."
+        advice = "A mistake that was made throughout shows only by verdicts: give a hundred in `hf-selection review`."
         if self._task.relabels:
             advice = f"{np.count_nonzero(read_numbers(changed, 'relabelled')):,} rows were relabelled. "
             advice += "" if self._task.verified else "For the rest, go through a hundred with `hf-selection review`."

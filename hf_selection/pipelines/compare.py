@@ -12,9 +12,10 @@ from hf_selection.comparison.compare import compare
 from hf_selection.comparison.result import Comparison
 from hf_selection.data import recipe
 from hf_selection.data.columns import keep_rows, with_columns
+from hf_selection.data.defaults import THRESHOLD
 from hf_selection.data.fields import holders_of
 from hf_selection.data.labels import encode_labels
-from hf_selection.data.rows import read_column
+from hf_selection.data.rows import Rows, read_column
 from hf_selection.models.classification import Classification, classification_for
 from hf_selection.models.finetuning import Finetuning, finetuning_for
 from hf_selection.models.options import TrainingOptions
@@ -25,14 +26,18 @@ from hf_selection.publishing.manifest import Manifest
 from hf_selection.publishing.report import with_comparison
 from hf_selection.publishing.suspects import doubt_of_evaluation
 from hf_selection.publishing.tasks import AuditTask, CurateTask, PruneTask
+from hf_selection.repair.regeneration import best_candidates
 from hf_selection.repair.relabel import with_original_labels
 from hf_selection.repair.targets import original_column
 from hf_selection.runtime import processes
 from hf_selection.scores.metric import TitleQuality
-from hf_selection.selection.support import complete_pairs, rows_with_text
+from hf_selection.scores.pairs import Judge
+from hf_selection.scores.rouge import RougeRecall
+from hf_selection.selection.support import Support, complete_pairs, rows_with_text
 from hf_selection.text.arrays import as_text
 
 _HELD_OUT_FRACTION = 0.1
+_MASKED = "hf_selection_masked"  # a column that marks the set to be trained on with masking
 Task = CurateTask | PruneTask
 
 
@@ -64,17 +69,21 @@ class FolderComparison:
         return [f"Evaluated on {where} ({self.held_out_rows:,} rows).", "", *repr(self.comparison).splitlines()]
 
 
-def compare_folder(folder: Path, options: TrainingOptions, seeds: int, metric: str | None) -> FolderComparison:
+def compare_folder(
+    folder: Path, options: TrainingOptions, seeds: int, metric: str | None, candidates: int = 1
+) -> FolderComparison:
     """Compare the selection in an output folder with its controls, and add the result to its card and report.
 
     Args:
         options: Those that differ from the job that wrote the folder.
+        candidates: The beams from which each title is chosen, as regeneration chooses. 1 takes the best beam.
 
     Raises:
         ValueError: The folder holds no selection, or nothing is left to evaluate on.
     """
     manifest = output.read_manifest(folder)
-    if manifest.task is None or not (manifest.removed or manifest.regenerated or manifest.relabelled):
+    masks = isinstance(manifest.task, CurateTask) and manifest.task.masks
+    if manifest.task is None or not (manifest.removed or manifest.regenerated or manifest.relabelled or masks):
         raise ValueError(
             f"{folder} holds all its rows as they came, or was not written by a job. There is nothing to compare."
         )
@@ -85,7 +94,9 @@ def compare_folder(folder: Path, options: TrainingOptions, seeds: int, metric: s
     train: Callable[..., dict[str, float]]
     if isinstance(task, CurateTask):
         finetuning = finetuning_for(sets.everything, task.source, task.target, options)
-        train = partial(_train_writer, finetuning, task.language, sets.held_out)
+        train = partial(_train_writer, replace(finetuning, language=task.language), candidates, sets.held_out)
+        if masks:
+            sets = replace(sets, selected=with_columns(sets.selected, {_MASKED: np.ones(len(sets.selected), bool)}))
     else:
         classification = classification_for(sets.everything, task.text, CLASS, sets.classes, options)
         train = partial(_train_classifier, classification, sets.held_out)
@@ -171,11 +182,14 @@ def _as_it_came(rows: Dataset, task: Task) -> Dataset:
 
 
 def _train_writer(
-    run: Finetuning, language: str | None, held_out: Dataset, dataset: Dataset, seed: int, max_steps: int = -1
+    run: Finetuning, candidates: int, held_out: Dataset, dataset: Dataset, seed: int, max_steps: int = -1
 ) -> dict[str, float]:
-    model = run.run(dataset, None, seed, max_steps)
-    metrics = TitleQuality(language=language).compute(
-        predictions=run.predict(model, held_out),
+    model = replace(run, masks=_MASKED in dataset.column_names).run(dataset, None, seed, max_steps)
+    recall = Judge.of(RougeRecall(run.source, run.target, language=run.language), held_out)
+    generator = run.generator(model, held_out, candidates=candidates)
+    best = best_candidates(generator, Rows.of(held_out, [run.source]), Support(recall, "rouge_recall", THRESHOLD))
+    metrics = TitleQuality(language=run.language).compute(
+        predictions=best.targets[run.target].to_pylist(),
         references=as_text(read_column(held_out, run.target)).to_pylist(),
         sources=as_text(read_column(held_out, run.source)).to_pylist(),
     )

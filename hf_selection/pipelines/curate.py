@@ -2,23 +2,23 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 import numpy as np
 from datasets import Dataset
 
 from hf_selection.data import defaults
-from hf_selection.data.arguments import check_choice
 from hf_selection.data.columns import keep_rows, refuse_overwrite, with_columns, with_steps
 from hf_selection.data.defaults import OnUnsupported, ScorerName
+from hf_selection.data.fields import pair_in
 from hf_selection.data.readers.options import ReadOptions
-from hf_selection.data.rows import Rows
 from hf_selection.data.splits import splits_of
-from hf_selection.data.stored import public_name
 from hf_selection.models.options import TrainingOptions
-from hf_selection.pipelines.result import Outcome, Result, call_code
+from hf_selection.pipelines.curate_settings import CurateSettings
+from hf_selection.pipelines.layouts import CHAT_COLUMNS
+from hf_selection.pipelines.result import Outcome, Result
 from hf_selection.pipelines.sources import DataSource, Loaded, load
 from hf_selection.publishing.columns import QuotedColumns
 from hf_selection.publishing.findings import Finding
@@ -26,15 +26,14 @@ from hf_selection.publishing.tasks import CurateTask
 from hf_selection.repair.targets import check_pair
 from hf_selection.runtime import cache
 from hf_selection.scores.base import Scorer
-from hf_selection.scores.pairs import PairScorer, check_pair_scorer
+from hf_selection.scores.pairs import PairScorer
 from hf_selection.scores.rouge import RougeRecall
-from hf_selection.selection.pairing import cheapest_that_separates, is_like_the_paper, similarity_for
+from hf_selection.selection.pairing import cheapest_that_separates, is_like_the_paper
 from hf_selection.selection.reasons import Reasons
 from hf_selection.selection.support import (
     STILL_UNSUPPORTED,
     Support,
     ThresholdOption,
-    check_threshold,
     complete_pairs,
     rows_where,
 )
@@ -44,19 +43,22 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
     from hf_selection.models.finetuning import Finetuning
+    from hf_selection.repair.writers import Writer
 
 
 def curate(
     data: DataSource,
     *,
     source: str = "abstract",
-    target: str = "title",
+    target: str | None = None,
     threshold: ThresholdOption = None,
     scorer: ScorerName | PairScorer | None = None,
     scorer_model: str | None = None,
     language: str | None = None,
     stem: bool = True,
     regenerate: str | None = None,
+    server: str | None = None,
+    mask: str | None = None,
     on_unsupported: OnUnsupported = "drop",
     candidates: int | None = None,
     prompt: str | None = None,
@@ -78,7 +80,7 @@ def curate(
     Args:
         data: A `Dataset`, a `DatasetDict`, a file, a folder, or a Hub id.
         source: The column of long texts, in any letter case. Dots name a field within a column.
-        target: The column that they should support.
+        target: The column that they should support, by default "title". A column of whole chats as `source` needs none.
         threshold: The score to reach, or "auto". By default 0.8 for recall, for "entailment" that the row is
             `entailed`, and else "auto".
         scorer: "rouge", "rouge-idf", "similarity", "likelihood", "entailment", or a `PairScorer`. By default "rouge"
@@ -87,6 +89,9 @@ def curate(
         scorer_model: The model of a scorer that has one.
         language, stem: As for `RougeRecall`.
         regenerate: The Hub id or folder of the model to train.
+        server: The address of a `ServerWriter` that has the model `regenerate`. Nothing is trained then.
+        mask: A model to train with `MaskingCollator`, in place of regenerating. Every complete row then stays, unless
+            `threshold` or `scorer` is given.
         on_unsupported, candidates, prompt: As for `augment_with_generated`, but a row that fails again is dropped.
         epochs, batch_size, learning_rate, max_length: By default 3, 4 for each process, 4e-5, and 256 tokens.
         shard: Whether to divide the model among the processes of a launch, by FSDP2.
@@ -106,8 +111,11 @@ def curate(
         >>> curate(pairs).removed["reason"][:]
         ['rouge_recall under 0.8']
     """
+    if regenerate and mask:
+        raise ValueError("Give either `regenerate=` or `mask=`.")
+    model = regenerate or mask
     training = TrainingOptions(
-        model=None if regenerate is None else str(regenerate),
+        model=None if model is None else str(model),
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,
@@ -127,118 +135,77 @@ def curate(
         candidates=candidates,
         seed=seed,
         training=training,
+        masks=bool(mask),
+        server=server,
     )
-    loaded = load(data, ReadOptions([source, target], encoding, columns), config)
+    wanted = [source] if target is None and source.strip().lower() in CHAT_COLUMNS else [source, target or "title"]
+    loaded = load(data, ReadOptions(wanted, encoding, columns), config)
     with cache.job():
         return _Job(loaded, settings).run()
-
-
-@dataclass(frozen=True, kw_only=True)
-class CurateSettings:
-    """The arguments of `curate` that decide its result."""
-
-    source: str
-    target: str
-    threshold: ThresholdOption
-    scorer: ScorerName | PairScorer | None
-    scorer_model: str | None
-    language: str | None
-    stem: bool
-    on_unsupported: OnUnsupported
-    candidates: int | None
-    seed: int
-    training: TrainingOptions
-
-    def __post_init__(self) -> None:
-        check_choice(self.on_unsupported, "on_unsupported", get_args(OnUnsupported))
-        if isinstance(self.scorer, str):
-            check_choice(self.scorer, "scorer", get_args(ScorerName))
-        elif self.scorer is not None:
-            check_pair_scorer(self.scorer)
-        check_threshold(self.threshold, self.scorer)
-        if self.candidates is not None and self.candidates < 1:
-            raise ValueError(f"`candidates=` must be 1 or more, not {self.candidates}.")
-        tunes_regeneration = self.training.tunes_training or self.candidates or self.on_unsupported != "drop"
-        if tunes_regeneration and self.training.model is None:
-            raise ValueError("The options for training and generation need a model in `regenerate=`.")
-        if self.scorer_model and self.scorer not in ("entailment", "similarity", "likelihood"):
-            raise ValueError("`scorer_model=` needs `scorer='entailment'`, or another scorer that has a model.")
-
-    def pair_scorer(self, rows: Dataset, source: str, target: str) -> PairScorer:
-        if self.scorer == "similarity":
-            return similarity_for(rows, source, target, self.scorer_model)
-        if self.scorer == "likelihood":
-            from hf_selection.scores.likelihood import Likelihood
-
-            return Likelihood(source, target, self.scorer_model or defaults.LANGUAGE_MODEL)
-        if self.scorer == "entailment":
-            from hf_selection.scores.entailment import Entailment
-
-            return Entailment(source, target, self.scorer_model or defaults.ENTAILMENT_MODEL)
-        if self.scorer is None or isinstance(self.scorer, str):
-            idf = self.scorer == "rouge-idf"
-            return RougeRecall(source, target, stem=self.stem, language=self.language, idf=idf)
-        if (self.scorer.source, self.scorer.target) != (source, target):
-            raise ValueError(f"The scorer reads other columns than the source {source!r} and the target {target!r}.")
-        return self.scorer
-
-    def code(self) -> str:
-        """The call, without local paths."""
-        arguments = vars(self) | asdict(self.training)
-        del arguments["training"]
-        arguments["regenerate"] = self.training.model and public_name(arguments.pop("model"))
-        arguments["scorer_model"] = self.scorer_model and public_name(self.scorer_model)
-        if not isinstance(self.scorer, str | None):
-            arguments["scorer"] = _Verbatim("your_scorer")
-        return call_code("curate", arguments)
-
-
-class _Verbatim(str):
-    __repr__ = str.__str__
 
 
 class _Job:
     def __init__(self, loaded: Loaded, settings: CurateSettings) -> None:
         self.loaded = loaded
         self.settings = settings
-        self.source = loaded.column(settings.source, "source")
-        self.target = loaded.column(settings.target, "target")
+        source, target = pair_in(loaded.train.data.schema, loaded.column(settings.source, "source"), settings.target)
+        self.source = source
+        self.target = loaded.column(target, "target")
         self.reasons = Reasons(len(loaded.train))
         self.findings: list[Finding] = []
         self._started = time.perf_counter()
 
     def run(self) -> Result:
         scored, support = self._judge_rows()
-        outcome = Outcome(scored, scored, self.reasons, self._task(), QuotedColumns(pair=(self.source, self.target)))
-        findings = [*self.findings, *_findings(support, len(scored))]
-        if self.settings.training.model is None:
-            outcome = replace(outcome, changed=with_steps(scored, support.step(self.reasons.counts())))
-            return Result.of(self.loaded, outcome, findings, call=self.settings.code())
+        settings = self.settings
+        task = self._task()
+        selected = with_steps(scored, support.step(self.reasons.counts()))
+        outcome = Outcome(scored, selected, self.reasons, task, QuotedColumns(pair=(self.source, self.target)))
+        self.findings += _findings(support, len(scored))
+        if settings.training.model is None:
+            return Result.of(self.loaded, outcome, self.findings, call=settings.code())
+
+        if settings.server is not None:
+            from hf_selection.repair.server import ServerWriter
+            from hf_selection.repair.writers import FunctionWriter
+
+            server = ServerWriter(settings.server, settings.training.model)
+            writer = FunctionWriter(server, self.target, settings.training.prompt, settings.candidates)
+            outcome = replace(outcome, changed=self._regenerate(scored, support, writer), task=self._task())
+            return Result.of(self.loaded, outcome, self.findings, call=settings.code())
 
         from hf_selection.models.finetuning import finetuning_for
 
         kept = keep_rows(scored, self.reasons.keep)
-        finetuning = finetuning_for(kept, self.source, self.target, self.settings.training)
+        finetuning = finetuning_for(kept, self.source, self.target, settings.training)
+        finetuning = replace(finetuning, masks=settings.masks, language=settings.language)
         model = self._train(finetuning, kept)
-        changed = self._regenerate(scored, support, finetuning, model)
-        outcome = replace(outcome, changed=changed, task=replace(self._task(), training=finetuning.options()))
+        if not settings.masks:
+            generator = finetuning.generator(model, scored, settings.seed, settings.candidates or defaults.CANDIDATES)
+            outcome = replace(outcome, changed=self._regenerate(scored, support, generator))
+            task = self._task()
+            del generator
+        changed = outcome.changed
+        outcome = replace(outcome, task=replace(task, training=finetuning.options()))
         if self.reasons.keep.sum() > len(kept):  # otherwise the first model was trained on these very rows
             del model
             model = self._train(finetuning, keep_rows(changed, self.reasons.keep))
-        return Result.of(self.loaded, outcome, findings, model, finetuning.model.tokenizer, self.settings.code())
+        return Result.of(self.loaded, outcome, self.findings, model, finetuning.model.tokenizer, settings.code())
 
     def _judge_rows(self) -> tuple[Dataset, Support]:
         """Score the rows, and give a reason to those that cannot stay as they are."""
         train = self.loaded.train
         settings = self.settings
-        check_pair(train, self.source, self.target, regenerates=settings.training.model is not None)
+        check_pair(train, self.source, self.target, regenerates=bool(settings.training.model) and not settings.masks)
         self.reasons.remove(~rows_where(has_words, train, self.source), f"no {settings.source}")
-        self.reasons.remove(~rows_where(has_words, train, self.target), f"no {settings.target}")
+        self.reasons.remove(~rows_where(has_words, train, self.target), f"no {settings.target or self.target.lower()}")
         if not self.reasons.keep.any():
             raise ValueError(
                 f"No row has both {self.source!r} and {self.target!r}, so nothing is left to train on. "
                 "Check `source=` and `target=`."
             )
+        if settings.masks and settings.scorer is None and settings.threshold is None:
+            settings = replace(settings, threshold=0.0)
         if settings.scorer is None and settings.threshold in (None, "auto"):
             settings = self._with_chosen_scorer(settings)
         scorer = settings.pair_scorer(train, self.source, self.target)
@@ -270,23 +237,14 @@ class _Job:
             validation = keep_rows(validation, complete_pairs(validation, self.source, self.target))
         return finetuning.run(rows, validation, self.settings.seed, resumable=True)
 
-    def _regenerate(
-        self, scored: Dataset, support: Support, finetuning: "Finetuning", model: "PreTrainedModel"
-    ) -> Dataset:
+    def _regenerate(self, scored: Dataset, support: Support, writer: "Writer") -> Dataset:
         """All rows, with new targets where they were weak. Those that were tried get their final reasons."""
-        from hf_selection.models.generation import Generator
-        from hf_selection.repair.regeneration import regenerate
+        from hf_selection.repair.regeneration import cut_notice, regenerate
 
         settings = self.settings
-        generator = Generator(
-            model,
-            finetuning.model.tokenizer,
-            Rows.of(scored, [self.target]),
-            max_length=finetuning.hyperparameters.max_length,
-            seed=settings.seed,
-            candidates=settings.candidates or defaults.CANDIDATES,
-        )
-        regeneration = regenerate(scored, generator, support, settings.on_unsupported)
+        regeneration = regenerate(scored, writer, support, settings.on_unsupported, settings.seed)
+        if regeneration.step.cut:
+            self.findings.append(Finding("cut", regeneration.step.cut, cut_notice(regeneration.step)))
         changed = with_columns(scored, regeneration.columns)
         lacks_target = ~rows_where(has_words, changed, self.target)
         goes = regeneration.failed if settings.on_unsupported == "drop" else regeneration.tried & lacks_target
@@ -296,7 +254,13 @@ class _Job:
 
     def _task(self) -> CurateTask:
         seconds = round(time.perf_counter() - self._started, 1)
-        return CurateTask(source=self.source, target=self.target, language=self.settings.language, seconds=seconds)
+        return CurateTask(
+            source=self.source,
+            target=self.target,
+            language=self.settings.language,
+            masks=self.settings.masks,
+            seconds=seconds,
+        )
 
 
 def _findings(support: Support, rows: int) -> list[Finding]:

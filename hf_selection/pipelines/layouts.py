@@ -15,7 +15,7 @@ from hf_selection.text.arrays import is_chat
 _LABELS = ("label", "labels", "ner_tags", "tags", "class", "category", "intent", "sentiment", "topic", "target")
 _TEXTS = ("text", "tokens", "words", "sentence", "review", "content", "body", "tweet", "comment", "utterance", "query")
 _LONE_TEXTS = ("question", "message", "title", "headline")  # which are the text only where nothing else is
-_CHATS = ("messages", "conversations", "conversation", "chat")
+CHAT_COLUMNS = ("messages", "conversations", "conversation", "chat")
 _LABELLED_PAIRS = (
     ("sentence1", "sentence2"),
     ("premise", "hypothesis"),
@@ -42,7 +42,7 @@ _PAIRS = (
     ("source", "target"),
     ("input", "output"),
 )
-_GROUPS = (_LABELS, _TEXTS, _LONE_TEXTS, _CHATS, *_LABELLED_PAIRS, *_ANSWERS, *_PAIRS)
+_GROUPS = (_LABELS, _TEXTS, _LONE_TEXTS, CHAT_COLUMNS, *_LABELLED_PAIRS, *_ANSWERS, *_PAIRS)
 USUAL_NAMES = list(dict.fromkeys([name for group in _GROUPS for name in group] + ["chosen", "rejected", "translation"]))
 
 
@@ -118,7 +118,7 @@ class _Columns:
         return [Layout("preferences", [*prompts, *sides], pair=pair)]
 
     def chats(self) -> list[Layout]:
-        return [_of_chat(name) for name in self.present(_CHATS) if self.is_chat(name)]
+        return [_of_chat(name) for name in self.present(CHAT_COLUMNS) if self.is_chat(name)]
 
     def pairs(self) -> list[Layout]:
         answers = [names for names in map(self.texts, _ANSWERS) if len(names) == 2]

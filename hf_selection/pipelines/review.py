@@ -1,6 +1,5 @@
 """`review`: a person's verdicts on the labels of an audited folder, and the folder mended by them."""
 
-import importlib.util
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +11,7 @@ from datasets import Dataset, concatenate_datasets
 from hf_selection.checks import labels
 from hf_selection.data import recipe
 from hf_selection.data.columns import keep_rows, with_columns
+from hf_selection.data.extras import require_extra
 from hf_selection.data.rows import read_column
 from hf_selection.data.splits import dataset_dict, splits_of, with_train
 from hf_selection.data.steps import CheckStep
@@ -47,18 +47,13 @@ def review(folder: str | Path, *, model: str | Path | None = None, port: int | N
         ImportError: The extra "review" is not installed.
         ValueError: The folder holds no checked labels.
     """
-    require_extra("gradio")
+    require_extra("gradio", "review")
     from hf_selection.reviewing.page import Page
 
     reviewed = ReviewedFolder(Path(folder), model)
     page = Page(reviewed.session, reviewed.write)
     page.launch(port=port)
     return page
-
-
-def require_extra(module: str) -> None:
-    if importlib.util.find_spec(module) is None:
-        raise ImportError(f"This needs {module}. In your clone of hf_selection, run: pip install '.[review]'")
 
 
 class ReviewedFolder:

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow.compute as pc
 from datasets import Dataset
 
 from hf_selection.checks.tags import TagTargets, targets_of
@@ -12,7 +11,7 @@ from hf_selection.data import recipe
 from hf_selection.data.defaults import SUSPECT
 from hf_selection.data.fields import type_of
 from hf_selection.data.labels import MISSING
-from hf_selection.data.rows import Rows, read_column, read_numbers
+from hf_selection.data.rows import Rows, read_numbers
 from hf_selection.data.steps import CheckStep
 from hf_selection.publishing.findings import Finding
 from hf_selection.publishing.quoting import clipped, quote
@@ -61,8 +60,7 @@ class CheckedLabels:
         self._suggested = self._targets.read(rows, "suggested_label")
         self._offsets = self._targets.offsets(rows)
         self.is_tags = isinstance(self._targets, TagTargets)
-        errors = pc.list_flatten(read_column(rows, "token_error")).to_numpy() if self.is_tags else None
-        self._errors = read_numbers(rows, "label_error") if errors is None else errors
+        self._errors = self._targets.errors(rows)
         self._is_suspect = (self._errors >= SUSPECT) & (self._suggested != self._given) & (self._suggested != MISSING)
 
     @classmethod

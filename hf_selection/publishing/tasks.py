@@ -16,6 +16,7 @@ class CurateTask:
     source: str
     target: str
     language: str | None
+    masks: bool = False  # whether its model was trained with `MaskingCollator`
     seconds: float  # that the selection took
     training: TrainingOptions = field(default_factory=TrainingOptions)
 

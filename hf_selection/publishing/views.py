@@ -15,12 +15,13 @@ from hf_selection.data.steps import GenerateStep, ScoreStep, SelectStep
 from hf_selection.publishing.accounting import Accounting, Fate, generated_rows
 from hf_selection.publishing.columns import QuotedColumns
 from hf_selection.publishing.manifest import SCORES
-from hf_selection.publishing.quoting import MarkedText, clipped, has_text_column, quote, with_unsupported_marked
+from hf_selection.publishing.quoting import clipped, has_text_column, quote
 from hf_selection.publishing.suspects import CheckedLabels
 from hf_selection.publishing.thumbnails import thumbnails
 from hf_selection.scores.pairs import scorer_behind
 from hf_selection.scores.rouge import RougeRecall
 from hf_selection.selection.dynamics import lowest_margins, suspects
+from hf_selection.text.spans import MarkedText, with_unsupported_marked
 from hf_selection.text.tokenizer import Tokenizer
 
 _ROWS = 15

@@ -1,11 +1,16 @@
 """Choosing one of a row's candidates."""
 
+from itertools import chain
+
 import numpy as np
 import pyarrow as pa
 
+from hf_selection.data.keys import combine, sequence_keys
 from hf_selection.scores.base import ratio
 from hf_selection.scores.rouge import f_measure
+from hf_selection.text.arrays import Column, as_text
 from hf_selection.text.index import Ragged
+from hf_selection.text.spans import sentences_of
 from hf_selection.text.tokenizer import Tokenizer
 
 _PAIRS_AT_ONCE = 1 << 16
@@ -25,6 +30,16 @@ def choose(texts: pa.Array, scores: np.ndarray, supported: np.ndarray, each: int
     none_is_supported = ~supported.any(1, keepdims=True)
     best = np.argmax(np.where(supported | none_is_supported, merit, -np.inf), axis=1)
     return np.arange(0, len(texts), each) + best
+
+
+def copies_a_sentence(sources: Column, texts: pa.Array, tokenizer: Tokenizer) -> np.ndarray:
+    """Which candidates have just the words of a sentence of their source. Each source has equally many."""
+    sentences = [sentences_of(source) for source in as_text(sources).to_pylist()]
+    owners = np.repeat(np.arange(len(sentences), dtype=np.uint64), list(map(len, sentences)))
+    flat = pa.array(chain.from_iterable(sentences), pa.large_string())
+    known = combine(owners, sequence_keys(*tokenizer(flat)))
+    own_sources = np.arange(len(texts), dtype=np.uint64) // np.uint64(len(texts) // len(sources))
+    return np.isin(combine(own_sources, sequence_keys(*tokenizer(texts))), known)
 
 
 def _agreement(tokens: Ragged, each: int) -> np.ndarray:

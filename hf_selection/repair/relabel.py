@@ -8,14 +8,14 @@ import pyarrow.compute as pc
 from datasets import Dataset
 
 from hf_selection.checks import labels
-from hf_selection.checks.tags import TagTargets, targets_of
+from hf_selection.checks.tags import targets_of
 from hf_selection.data import recipe
 from hf_selection.data.arguments import check_fraction
 from hf_selection.data.columns import refuse_overwrite, with_columns
 from hf_selection.data.fields import require_columns, type_of
 from hf_selection.data.keys import column_keys, value_keys
 from hf_selection.data.labels import MISSING
-from hf_selection.data.rows import read_column, read_numbers
+from hf_selection.data.rows import read_column
 from hf_selection.data.splits import Data, splits_of, train_split, with_train
 from hf_selection.data.steps import CheckStep, RelabelSettings, RelabelStep
 from hf_selection.repair.targets import original_column
@@ -90,12 +90,8 @@ def _relabelled(splits: dict[str, Dataset], check: CheckStep, threshold: float |
     train = splits["train"]
     others = [split for split in splits.values() if type_of(split.data.schema, settings.label) is not None]
     targets = targets_of([train, *others], settings.text, settings.label, settings.missing_labels)
-    if isinstance(targets, TagTargets):
-        errors = pc.list_flatten(read_column(train, "token_error")).to_numpy()
-    else:
-        errors = read_numbers(train, "label_error")
     least = check.threshold if threshold is None else threshold
-    classes = np.where(errors >= least, targets.read(train, "suggested_label"), MISSING)
+    classes = np.where(targets.errors(train) >= least, targets.read(train, "suggested_label"), MISSING)
     is_verified = np.zeros(len(train), bool)
     if settings.verified is not None:
         verdicts = targets.read(train, settings.verified)

@@ -5,12 +5,13 @@ import pyarrow as pa
 from datasets import Dataset
 
 from hf_selection.data import recipe
+from hf_selection.data.chats import with_answers
 from hf_selection.data.columns import refuse_overwrite, row_ids
 from hf_selection.data.fields import require_text, type_of
 from hf_selection.data.rows import Rows, read_column
 from hf_selection.data.steps import ScoreStep
 from hf_selection.scores.pairs import Judge, scorer_behind
-from hf_selection.text.arrays import Column, is_list
+from hf_selection.text.arrays import Column, is_chat, is_list
 
 GENERATED = "generated"
 
@@ -33,9 +34,13 @@ def replaced_columns(dataset: Dataset, rows: np.ndarray, new: pa.Table, judge: J
     target = judge.target
     values: dict[str, Column] = dict(zip(new.column_names, new.columns))
     values |= _other_scores(dataset, rows, new, judge)
-    if is_list(type_of(dataset.data.schema, target)):
+    kind = type_of(dataset.data.schema, target)
+    if is_list(kind) and not is_chat(kind):
         values[target] = pa.array([[text] for text in new[target].to_pylist()], pa.list_(pa.string()))
-    columns = {name: _patched(read_column(dataset, name), rows, column) for name, column in values.items()}
+    old = {name: read_column(dataset, name) for name in values}
+    if is_chat(kind):  # a list of messages, of which the assistant's is rewritten
+        values[target] = with_answers(Rows.of(dataset, [target]).take(rows).column(0), new[target])
+    columns: dict[str, Column] = {name: _patched(old[name], rows, column) for name, column in values.items()}
 
     is_first_time = GENERATED not in dataset.column_names
     generated = pa.chunked_array([np.zeros(len(dataset), bool)]) if is_first_time else read_column(dataset, GENERATED)

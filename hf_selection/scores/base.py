@@ -144,6 +144,10 @@ class TableScorer(Scorer):
         """The new columns for all rows, of which there is at least one."""
         return run_on_text(self.compute_table, rows, sharing)
 
+    def for_first_column(self) -> Self:
+        """A scorer that gives at least the first column, with less work if it can."""
+        return self
+
     def check(self, schema: pa.Schema) -> None:
         """Refuse input columns of the wrong types."""
         require_text(schema, self.inputs)

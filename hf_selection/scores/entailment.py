@@ -1,5 +1,7 @@
 """Whether a source entails its target, by a natural language inference model (Glazkova's baseline)."""
 
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 from transformers import AutoModelForSequenceClassification
@@ -12,14 +14,17 @@ from hf_selection.models.batching import chunks_by_length
 from hf_selection.models.pretrained import Pretrained
 from hf_selection.runtime.chunks import Sharing, run_chunks
 from hf_selection.scores.base import TableScorer
-from hf_selection.text.arrays import as_text, has_words
+from hf_selection.text.arrays import Column, as_text, has_words
+from hf_selection.text.spans import sentences_of
+
+_LONG_TARGET = 32  # tokens, from which it is judged sentence by sentence
 
 
 class Entailment(TableScorer):
     """Adds `entailment`, the probability that the source entails the target, and `entailed`, whether that is likeliest.
 
-    A long source is cut to fit the model; the target never is. A row without a source or a target gets 0 and False,
-    and so does one whose target alone fills the model's input.
+    A long source is read in overlapping windows, of which the best counts. A long target is judged sentence by
+    sentence, and the worst counts. A row without a source or a target gets 0 and False.
 
     Args:
         source: The column with the premise, such as an abstract.
@@ -47,43 +52,67 @@ class Entailment(TableScorer):
         self.source = source
         self.target = target
         self.model = Pretrained(model, revision, AutoModelForSequenceClassification, dtype)
-        self.label = _entailment_class(getattr(self.model.config, "id2label", {}))
+        self._classes: dict[int, str] = getattr(self.model.config, "id2label", {})
+        self.label = _entailment_class(self._classes)
         self.inputs = [source, target]
         self.outputs = pa.schema({"entailment": pa.float64(), "entailed": pa.bool_()})
-        self.version = 1
+        self.version = 2
 
     def settings(self) -> dict[str, object]:
         dtype = devices.dtype_name(self.model.dtype)
         return {"source": self.source, "target": self.target, **self.model.settings(), "dtype": dtype}
 
     def run(self, rows: Rows, sharing: Sharing | None) -> pa.Table:
-        chunks = chunks_by_length(rows, devices.chunk_tokens(devices.default_device()), self.model.longest)
-        return run_chunks(self.compute_table, rows, chunks, sharing=sharing)
+        tokens = devices.chunk_tokens(devices.default_device())
+        return run_chunks(self.compute_table, rows, chunks_by_length(rows, tokens, tokens), sharing=sharing)
 
     def compute_table(self, table: pa.Table) -> pa.Table:
-        sources = as_text(table[self.source])
-        targets = as_text(table[self.target])
-        usable = has_words(sources) & has_words(targets) & self._leaves_room(targets.to_pylist())
-        probability = np.zeros(len(table))
-        entailed = np.zeros(len(table), bool)
-        if usable.any():
-            classes = self._probabilities(sources.filter(usable).to_pylist(), targets.filter(usable).to_pylist())
-            probability[usable] = classes[:, self.label]
-            entailed[usable] = classes.argmax(1) == self.label
-        return pa.table([probability, entailed], schema=self.outputs)
+        rows = self._probabilities(table[self.source], table[self.target])
+        probability = [claims[:, self.label].min() if len(claims) else 0.0 for claims in rows]
+        entailed = [bool(len(claims) and np.all(claims.argmax(1) == self.label)) for claims in rows]
+        return pa.table([np.array(probability, float), entailed], schema=self.outputs)
 
-    def _leaves_room(self, targets: list[str]) -> np.ndarray:
-        """Whether some of the source fits beside each target."""
-        tokenizer = self.model.tokenizer
-        room = self.model.longest - tokenizer.num_special_tokens_to_add(pair=True)
-        hypotheses = tokenizer(targets, add_special_tokens=False, verbose=False).input_ids
-        return np.array([len(ids) < room for ids in hypotheses])
+    def contradicts(self, sources: Column, targets: Column) -> np.ndarray:
+        """Whether, for some sentence of each target, that is the likeliest class."""
+        classes = [int(number) for number, name in self._classes.items() if name.lower().startswith("contradict")]
+        return np.array([np.isin(claims.argmax(1), classes).any() for claims in self._probabilities(sources, targets)])
 
-    def _probabilities(self, sources: list[str], targets: list[str]) -> np.ndarray:
-        encoded = self.model.tokenizer(
-            sources, targets, truncation="only_first", max_length=self.model.longest, return_attention_mask=True
+    def _probabilities(self, sources: Column, targets: Column) -> list[np.ndarray]:
+        """For each row, by claim of its target and by class, in the window that supports that claim best."""
+        premises = as_text(sources).to_pylist()
+        usable = has_words(sources) & has_words(targets)
+        claims = [
+            self._claims(text) if is_usable else [] for text, is_usable in zip(as_text(targets).to_pylist(), usable)
+        ]
+        counts = list(map(len, claims))
+        if not any(counts):
+            return [np.zeros((0, len(self._classes)))] * len(claims)
+        windows = self.model.tokenizer(
+            [premise for premise, count in zip(premises, counts) for _ in range(count)],
+            [claim for some in claims for claim in some],
+            truncation="only_first",
+            max_length=self.model.longest,
+            stride=self.model.longest // 8,
+            return_overflowing_tokens=True,
+            return_attention_mask=True,
         )
-        return self.model.run(encoded, lambda outputs, _: outputs["logits"].float().softmax(-1))
+        owners = windows.pop("overflow_to_sample_mapping")
+        classes = self.model.run(windows, lambda outputs, _: outputs["logits"].float().softmax(-1))
+        starts = np.searchsorted(owners, np.arange(sum(counts) + 1))
+        best = [start + classes[start:end, self.label].argmax() for start, end in pairwise(starts)]
+        return np.split(classes[best], np.cumsum(counts)[:-1])
+
+    def _claims(self, target: str) -> list[str]:
+        """The target, or its sentences. One that would take over half of the model's input is cut into parts."""
+        tokenizer = self.model.tokenizer
+        if len(tokenizer.tokenize(target, verbose=False)) < min(_LONG_TARGET, self.model.longest // 2):
+            return [target]
+        claims = []
+        for sentence in sentences_of(target):
+            offsets = tokenizer(sentence, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+            starts = [start for start, _ in offsets["offset_mapping"][:: self.model.longest // 2]]
+            claims += [sentence[start:end] for start, end in pairwise([0, *starts[1:], len(sentence)])]
+        return claims
 
 
 def _entailment_class(names: dict[int, str]) -> int:

@@ -20,7 +20,7 @@ from hf_selection.scores.rouge import RougeRecall
 from hf_selection.scores.score import checksum, score
 from hf_selection.text.arrays import Column
 
-PAIR_SCORERS = ("RougeRecall", "Entailment", "Similarity")
+PAIR_SCORERS = ("RougeRecall", "Entailment", "Similarity", "Likelihood")
 _PASS_IT = "Pass the scorer itself as `by`."
 
 
@@ -121,6 +121,7 @@ class _RecordedModel:
     model: str = ENTAILMENT_MODEL
     revision: str | None = None
     dtype: str = "auto"
+    max_length: int = 2048
 
 
 def scorer_behind(dataset: Dataset, column: str, pair: tuple[str, str] | None = None) -> PairScorer:
@@ -155,9 +156,14 @@ def scorer_behind(dataset: Dataset, column: str, pair: tuple[str, str] | None = 
 
 def _with_model(call: str, pair: tuple[str, str], recorded: _RecordedModel, column: str) -> PairScorer:
     from hf_selection.scores.entailment import Entailment
+    from hf_selection.scores.likelihood import Likelihood
     from hf_selection.scores.similarity import Similarity
 
     try:
+        if call == "Likelihood":
+            return Likelihood(
+                *pair, recorded.model, revision=recorded.revision, dtype=recorded.dtype, max_length=recorded.max_length
+            )
         if call == "Similarity":
             return Similarity(*pair, recorded.model, revision=recorded.revision)
         return Entailment(*pair, recorded.model, revision=recorded.revision, dtype=recorded.dtype)

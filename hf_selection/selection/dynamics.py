@@ -8,6 +8,8 @@ from hf_selection.selection.quotas import class_medians
 from hf_selection.selection.select import scores_of
 
 _DOUBTFUL = 0.5  # of the class's median confidence
+_LITTLE_GAIN = 0.25  # of the median
+_SET_ASIDE = 0.25
 _ROWS_A_PERIOD = 100
 _MOST_PERIODS = 50
 
@@ -26,6 +28,33 @@ def suspects(dataset: Dataset, classes: np.ndarray) -> np.ndarray:
     relative = confidence[known] / np.maximum(usual_at_the_time, 1e-12)
     suspect[known] = relative < _DOUBTFUL * class_medians(relative, classes[known])
     return suspect & (read_numbers(dataset, "margin") < 0)
+
+
+def suspects_without_labels(dataset: Dataset) -> np.ndarray:
+    """Rows that may be hard only because they are wrong, by the best evidence that the columns hold.
+
+    A wrong answer surprises a model in its first words, where a hard one does throughout. Still, the two overlap, so
+    without `source_gain` a whole quarter of the rows is set aside.
+    """
+    gain, opening, margin, preferred = (
+        read_numbers(dataset, name) if name in dataset.column_names else np.full(len(dataset), np.nan)
+        for name in ("source_gain", "opening_loss", "margin", "preferred_class")
+    )
+    if not np.isnan(gain).all():
+        return gain < max(0, _LITTLE_GAIN * np.nanmedian(gain))
+    if not np.isnan(opening).all():
+        return _highest(dataset, opening)
+    is_classifier = not np.isnan(preferred).all()  # whose rare classes would be set aside whole
+    return _highest(dataset, -margin) & (margin < 0) & (not is_classifier)
+
+
+def _highest(dataset: Dataset, values: np.ndarray) -> np.ndarray:
+    known = np.flatnonzero(~np.isnan(values))
+    highest = np.zeros(len(values), bool)
+    if len(known):
+        adjusted = _as_if_seen_last(values[known], _periods(dataset, known))
+        highest[known] = adjusted > np.quantile(adjusted, 1 - _SET_ASIDE)
+    return highest
 
 
 def lowest_margins(dataset: Dataset, suspect: np.ndarray, most: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from hf_selection.data.labels import Labels, labels_of, require_single_labels
 from hf_selection.data.rows import read_numbers
 from hf_selection.data.splits import Data, on_train
 from hf_selection.data.steps import PruneSettings, PruneStep
-from hf_selection.selection.dynamics import difficulty, is_one_pass, suspects
+from hf_selection.selection.dynamics import difficulty, is_one_pass, suspects, suspects_without_labels
 from hf_selection.selection.quotas import classes_to_keep, take_best
 from hf_selection.selection.reasons import Reasons, Selection
 from hf_selection.selection.select import scores_of
@@ -40,7 +40,8 @@ def prune(
     Args:
         dataset: Of a `DatasetDict`, only "train" is cut.
         fraction: Keep exactly `round(fraction * len(dataset))` rows. Not for "forgotten" and "clean".
-        label: The column of classes. Their shares are kept, and rows with suspect labels are taken last.
+        label: The column of classes. Their shares are kept, and rows with suspect labels are taken last. Without
+            it, those with suspect targets or preferences are, which `Likelihood`'s columns tell best.
         method: "soft" draws rows with weight 1 - confidence. "clean" keeps all rows but the suspects.
             "most_forgotten" is the rule of Toneva et al., and "forgotten" that of Liu et al., which keeps only the
             rows forgotten at least once; both can collapse with a pretrained model.
@@ -99,7 +100,7 @@ def reasons_by_training(dataset: Dataset, settings: PruneSettings, keep: np.ndar
 
 def _reasons(dataset: Dataset, settings: PruneSettings, keep: np.ndarray, suspect: np.ndarray) -> Reasons:
     reasons = Reasons(len(dataset))
-    reasons.remove(~keep & suspect, SUSPECT)
+    reasons.remove(~keep & suspect, SUSPECT if settings.label else "suspect target")
     reasons.remove(~keep & _unseen(dataset), UNSEEN)
     reasons.remove(~keep, _USUAL_REASONS[settings.method])
     return reasons
@@ -123,9 +124,9 @@ def _check_evidence(dataset: Dataset, settings: PruneSettings) -> None:
 
 
 def _suspects(dataset: Dataset, labels: Labels, settings: PruneSettings) -> np.ndarray:
-    if settings.label is None or settings.method == "forgotten":
+    if settings.method == "forgotten":
         return np.zeros(len(dataset), bool)
-    return suspects(dataset, labels.classes)
+    return suspects_without_labels(dataset) if settings.label is None else suspects(dataset, labels.classes)
 
 
 def _unseen(dataset: Dataset) -> np.ndarray:

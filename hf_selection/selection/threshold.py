@@ -1,5 +1,6 @@
 """Choosing a threshold from the data, with no training."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +49,8 @@ def find_threshold(dataset: Dataset | DatasetDict, scorer: PairScorer, *, seed: 
     """
     dataset = train_split(dataset)
     judge = Judge.of(scorer, dataset)
+    if isinstance(judge.scorer, TableScorer):
+        judge = replace(judge, scorer=judge.scorer.for_first_column())
     is_cheap = isinstance(scorer, TableScorer) and not scorer.is_costly
     most = _MOST_PAIRS if is_cheap else _MOST_COSTLY_PAIRS
     sample = np.random.default_rng(seed).permutation(len(dataset))[:most]

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from hf_selection.tracking.errors import PACKING, TrackingError
+from hf_selection.tracking.errors import TrackingError
 
 Examples: TypeAlias = Sequence[Mapping[str, Any]]  # or whatever else a torch dataset gives, which `_all_have` rules out
 
@@ -29,8 +29,6 @@ def is_flattened(batch: Mapping[str, torch.Tensor], lengths: list[int]) -> bool:
 
 def traits_of(examples: Examples) -> dict[str, list[int]]:
     """Numbers of each example that outlive collation, taken before the collator can change them."""
-    if _all_have(examples, "seq_lengths"):
-        raise TrackingError(PACKING)
     traits = {}
     for name in ("label", "labels"):
         if _all_have(examples, name, lambda label: isinstance(label, int) or getattr(label, "ndim", 1) == 0):

@@ -30,14 +30,14 @@ class Forward:
 
     Attributes:
         inputs: The batch, as far as it is known.
-        lengths: The tokens of each row, where the collator laid all rows end to end.
+        lengths: For each line of the batch, the tokens of each of its rows, where rows lie end to end.
     """
 
     outputs: object
     labels: object
     model: torch.nn.Module | None = None
     inputs: Mapping[str, Tensor] = field(default_factory=dict)
-    lengths: list[int] | None = None
+    lengths: list[list[int]] | None = None
 
     def output(self, name: str) -> Tensor | None:
         value = self.outputs.get(name) if isinstance(self.outputs, Mapping) else getattr(self.outputs, name, None)
@@ -68,6 +68,7 @@ class Head:
     correct: Correct | None = None
     token_share: float | None = None
     shift: bool | None = None
+    answer_header: list[int] = field(default_factory=list)  # the tokens before an assistant's message
     _has_checked_label_sets: bool = False
 
     def adopt(self, other: "Head") -> None:
@@ -86,7 +87,7 @@ class Head:
             return from_answers(self.correct(forward.outputs, forward.labels))
         fused = _fused_head_targets(forward)
         if fused is not None:
-            return self._by_row(fused, _LANGUAGE_FRACTION, forward.lengths, shifted=True)
+            return self._by_row(self._with_answers(fused, forward), _LANGUAGE_FRACTION, forward.lengths, shifted=True)
         logits = forward.logits()
         if "start_positions" in forward.inputs and len(logits) >= 2:
             return self._spans(logits[0], logits[1], forward.inputs)
@@ -135,14 +136,31 @@ class Head:
                 self.shift = _predicts_next_label(forward, logits, labels, following)
             labels = following if self.shift else labels
         shifted = shifted_already is not None or bool(self.shift)
-        fraction = _LANGUAGE_FRACTION if shifted or _is_language_model(forward, logits) else 1.0
-        return self._by_row(Targets.of(logits, labels), fraction, forward.lengths, shifted=shifted)
+        targets = Targets.of(logits, labels)
+        if shifted or _is_language_model(forward, logits):
+            return self._by_row(
+                self._with_answers(targets, forward), _LANGUAGE_FRACTION, forward.lengths, shifted=shifted
+            )
+        return self._by_row(targets, 1.0, forward.lengths)
+
+    def _with_answers(self, targets: Targets, forward: Forward) -> Targets:
+        """An answer starts at the position whose input ends the template's `answer_header`."""
+        starts = torch.zeros_like(targets.counted)
+        ids = forward.inputs.get("input_ids")
+        header = self.answer_header
+        width = starts.shape[1]
+        if header and ids is not None and len(header) <= width and ids.shape[1] - width in (0, 1):
+            windows = ids[:, :width].to(starts.device).unfold(1, len(header), 1)
+            starts[:, len(header) - 1 :] = (windows == torch.tensor(header).to(starts.device, non_blocking=True)).all(
+                -1
+            )
+        return targets._replace(answer_starts=starts)
 
     def _by_row(
-        self, targets: Targets, usual_fraction: float, lengths: list[int] | None = None, *, shifted: bool = False
+        self, targets: Targets, usual_fraction: float, lengths: list[list[int]] | None = None, *, shifted: bool = False
     ) -> Tensor:
         if lengths is not None and shifted:  # a position then belongs to the row of the next one
-            lengths = [lengths[0] - 1, *lengths[1:]]
+            lengths = [[line[0] - 1, *line[1:]] for line in lengths]
         return targets.by_row(usual_fraction if self.token_share is None else self.token_share, lengths)
 
 

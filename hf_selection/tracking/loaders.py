@@ -21,6 +21,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from hf_selection.tracking import collation
 from hf_selection.tracking.errors import TrackingError
+from hf_selection.tracking.packing import LENGTHS
 from hf_selection.tracking.streams import example_key
 
 Loader: TypeAlias = DataLoaderShard | DataLoaderDispatcher
@@ -159,6 +160,8 @@ class _TaggingCollator:
 
     def __call__(self, given: _IndexedExamples | collation.Examples) -> "Batch | _BatchWithTags":
         if not isinstance(given, _IndexedExamples):
+            if given and isinstance(given[0], Mapping) and LENGTHS in given[0]:
+                raise TrackingError("Packing is not tracked in a stream. Load the rows without streaming.")
             given = _IndexedExamples([example_key(example) for example in given], given)
         rows, examples = given
         self.calls += 1

@@ -13,7 +13,7 @@ from hf_selection.data.identity import Pairing, anchors, content_columns
 from hf_selection.data.keys import column_keys, combine
 from hf_selection.data.rows import is_number
 from hf_selection.text.arrays import is_string
-from hf_selection.tracking import raw_text
+from hf_selection.tracking import preferences, raw_text
 from hf_selection.tracking.signature import Signature, looks_like_id
 
 BY_POSITION = "If you know that these are the same rows in the same order, pass `check_order=False`."
@@ -80,6 +80,8 @@ class _Matcher:
         return Pairing(self.keys(name), self.signature.keys[name])
 
     def _anchors(self) -> Iterator[_Anchor]:
+        if preferences.KEY in self.signature.keys and (keys := preferences.preference_keys(self.dataset)) is not None:
+            yield _Anchor(Pairing(keys, self.signature.keys[preferences.KEY]), True)
         content = content_columns(self.dataset, self.shared)
         has_text_to_match = self.tokens is not None and bool(raw_text.text_columns(self.dataset))
         for name in content:

@@ -4,12 +4,15 @@ How the user made tokens of the text is not known, so the usual ways are tried. 
 which row is which. Under any other template, the rows' rarest tokens can still show that the order is the same.
 """
 
+import contextlib
+import json
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import permutations, product
-from typing import Literal
+from typing import Any, Literal
 
+import jinja2
 import numpy as np
 import pyarrow as pa
 import regex
@@ -18,13 +21,15 @@ from datasets import Dataset
 from hf_selection.data.identity import content_columns
 from hf_selection.data.progress import progress_bar
 from hf_selection.data.rows import Rows
-from hf_selection.text.arrays import as_text, is_list, is_text
+from hf_selection.text.arrays import as_text, is_chat, is_list, is_text
 from hf_selection.tracking.tokens import NO_WITNESS, TokenEvidence
 
 _MOST_COLUMNS = 4
 _ROWS_SAMPLED = 256
 _CHUNK_BYTES = 1 << 22
 _FEWEST_TELLING_ROWS = 10
+_CHAT_OPTIONS = ("tools", "chat_template_kwargs")
+_SHAREGPT_KEYS = {"from": "role", "value": "content"}
 _NOT_A_LETTER = regex.compile(r"[^\p{L}\p{N}]+")
 
 
@@ -59,10 +64,7 @@ class _Way:
         if self.form == "words":
             firsts = [[word or "" for word in words or []] for words in columns[0].to_pylist()]
         elif self.form == "chat":
-            chats = [
-                [turn for part in parts for turn in part or []] for parts in zip(*(c.to_pylist() for c in columns))
-            ]
-            firsts = [str(tokenizer.apply_chat_template(chat, tokenize=False)) if chat else "" for chat in chats]
+            firsts = [self._templated(row, evidence) for row in Dataset(table, fingerprint="chats")]
         elif self.form == "pair":
             firsts, seconds = (as_text(column).to_pylist() for column in columns)
         else:
@@ -80,18 +82,31 @@ class _Way:
             verbose=False,
         )["input_ids"]
 
+    def _templated(self, row: Any, evidence: TokenEvidence) -> str:
+        """As TRL does it: with the row's tools and options, and with ShareGPT's keys renamed."""
+        turns = [turn for name in self.columns for turn in row[name] or []]
+        chat = [{_SHAREGPT_KEYS.get(key, key): value for key, value in turn.items()} for turn in turns]
+        tools = row.get("tools") or None
+        options: dict[str, Any] = {"tools": json.loads(tools) if isinstance(tools, str) else tools} | (
+            row.get("chat_template_kwargs") or {}
+        )
+        with contextlib.suppress(jinja2.TemplateError, TypeError, ValueError):  # it is then not what was trained on
+            return str(evidence.vocabulary.tokenizer.apply_chat_template(chat, tokenize=False, **options))
+        return ""
+
 
 def text_columns(dataset: Dataset) -> list[str]:
     """The largest columns of texts or chats."""
-    names = [field.name for field in dataset.data.schema if is_text(field.type) or _is_chat(field.type)]
+    names = [field.name for field in dataset.data.schema if is_text(field.type)]
     return content_columns(dataset, names)[:_MOST_COLUMNS]
 
 
 def tokenized_keys(dataset: Dataset, evidence: TokenEvidence) -> Iterator[np.ndarray]:
     """The keys of the dataset's rows, by each of the ways that explain most of a sample of them."""
-    rows = Rows.of(dataset, text_columns(dataset))
-    if not len(rows) or not rows.table.num_columns:
+    names = text_columns(dataset)
+    if not len(dataset) or not names:
         return
+    rows = Rows.of(dataset, [*names, *(name for name in _CHAT_OPTIONS if name in dataset.column_names)])
     sample = rows.sample(_ROWS_SAMPLED)
     trained = np.unique(evidence.keys)
     hits = {}
@@ -118,8 +133,8 @@ def _all_keys(rows: Rows, way: _Way, evidence: TokenEvidence) -> np.ndarray:
 
 def _ways(schema: pa.Schema, evidence: TokenEvidence) -> Iterator[_Way]:
     """The commonest first."""
-    texts = [field.name for field in schema if is_text(field.type)]
-    chats = [field.name for field in schema if _is_chat(field.type)]
+    texts = [field.name for field in schema if is_text(field.type) and not is_chat(field.type)]
+    chats = [field.name for field in schema if is_chat(field.type) and field.name not in _CHAT_OPTIONS]
     prefix = evidence.facts.prefix
     layouts = [_Way((name,), "text") for name in texts]
     layouts += [_Way((name,), "words") for name in texts if is_list(schema.field(name).type)]
@@ -134,10 +149,6 @@ def _ways(schema: pa.Schema, evidence: TokenEvidence) -> Iterator[_Way]:
         yield replace(layout, cut="end")
         yield replace(layout, cut="start")
         yield replace(layout, adds_special_tokens=not layout.adds_special_tokens)
-
-
-def _is_chat(kind: pa.DataType) -> bool:
-    return is_list(kind) and pa.types.is_struct(kind.value_type) and {"role", "content"} <= set(kind.value_type.names)
 
 
 def is_in_trained_order(dataset: Dataset, evidence: TokenEvidence) -> bool:

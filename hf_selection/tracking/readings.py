@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-FIELDS = ("right", "probability", "margin", "loss", "label", "rival")
+FIELDS = ("right", "probability", "margin", "loss", "label", "rival", "opening_loss")
+OPENING = 8  # tokens
 _EPSILON = 1e-4
 
 
@@ -41,6 +42,7 @@ class Targets(NamedTuple):
     margin: Tensor
     loss: Tensor
     counted: Tensor  # false at padding, and wherever else there is no target
+    answer_starts: Tensor | None = None  # for a language model: true where an assistant's message begins
 
     @classmethod
     def of(cls, logits: Tensor, labels: Tensor) -> "Targets":
@@ -48,18 +50,24 @@ class Targets(NamedTuple):
         margin = margin.view(labels.shape)
         return cls(margin > 0, margin, loss.view(labels.shape), labels >= 0)
 
-    def by_row(self, min_fraction: float, lengths: Sequence[int] | None = None) -> Tensor:
+    def by_row(self, min_fraction: float, lengths: Sequence[list[int]] | None = None) -> Tensor:
         """Means over each row's targets. Where all must be right, the margin is that of the worst.
 
         Args:
             min_fraction: Of its targets that must be right for a row to be.
-            lengths: The positions of each row, where all rows lie end to end in one.
+            lengths: For each line, the positions of each of its rows, where rows lie end to end.
         """
         fields = [self.right.float(), (-self.loss).exp(), self.margin, self.loss, self.counted.float()]
         targets = torch.stack(fields, -1).masked_fill(~self.counted.unsqueeze(-1), 0)
+        if self.answer_starts is not None:
+            targets = torch.cat([targets, self.answer_starts.unsqueeze(-1)], -1)
         if lengths is not None:
-            rows = targets[0, : sum(lengths)].split(list(lengths))
-            targets = torch.nn.utils.rnn.pad_sequence(list(rows), batch_first=True)
+            rows = [row for line, sizes in zip(targets, lengths) for row in line[: sum(sizes)].split(sizes)]
+            targets = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+        of_text = {}
+        if self.answer_starts is not None:
+            of_text["opening_loss"] = _opening_loss(*targets[..., 3:].unbind(-1))
+            targets = targets[..., :-1]
         right_count, probability_sum, margin_sum, loss_sum, target_count = targets.sum(1).unbind(1)
         margin = margin_sum / target_count
         if min_fraction == 1:
@@ -67,7 +75,17 @@ class Targets(NamedTuple):
             margin = margins.masked_fill(counted == 0, torch.inf).amin(1)
         right = right_count >= min_fraction * target_count - _EPSILON
         right = right.float().masked_fill(target_count == 0, torch.nan)
-        return readings(right, probability=probability_sum / target_count, margin=margin, loss=loss_sum / target_count)
+        return readings(
+            right, probability=probability_sum / target_count, margin=margin, loss=loss_sum / target_count, **of_text
+        )
+
+
+def _opening_loss(loss: Tensor, counted: Tensor, answer_starts: Tensor) -> Tensor:
+    """The mean over the first targets of each row's last answer, or of the row where no answer is marked."""
+    answers_so_far = answer_starts.cumsum(1)
+    in_last_answer = counted * (answers_so_far == answers_so_far[:, -1:])
+    in_opening = in_last_answer * (in_last_answer.cumsum(1) <= OPENING)
+    return (loss * in_opening).sum(1) / in_opening.sum(1)
 
 
 def margin_and_loss(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

@@ -103,6 +103,8 @@ class ResamplingCallback(TrackingCallback):
         super().on_train_begin(args, state, control, **kwargs)
         if self.tracker.state.signature is None:
             raise TrackingError("A stream's rows cannot be drawn again. Use a `Dataset` with ResamplingCallback.")
+        if self._run is not None and self._run.packs is not None:
+            raise TrackingError("Packing fixes which rows go together, so none can be drawn. Set `packing=False`.")
         loader = kwargs["train_dataloader"]
         self._seed = args.seed if args.data_seed is None else args.data_seed
         self._schedule = _Schedule.of(args, state.train_batch_size or args.train_batch_size, loader)

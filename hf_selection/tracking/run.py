@@ -22,14 +22,17 @@ from transformers.trainer import TRAINER_STATE_NAME
 
 from hf_selection.data.steps import RunSettings
 from hf_selection.data.stored import public_name
+from hf_selection.models.chat import answer_header
 from hf_selection.models.sharding import splits_rows
 from hf_selection.runtime.board import disconnect_at_exit
 from hf_selection.tracking import checkpoints, loaders
 from hf_selection.tracking.caller import calling
-from hf_selection.tracking.errors import PACKING, TrackingError
+from hf_selection.tracking.errors import TrackingError
 from hf_selection.tracking.forwards import batch_behind
 from hf_selection.tracking.heads import Forward, Head
+from hf_selection.tracking.objectives import objective_of
 from hf_selection.tracking.observations import is_distributed
+from hf_selection.tracking.packing import Packs
 from hf_selection.tracking.signature import Signature, as_dataset
 from hf_selection.tracking.state import State
 from hf_selection.tracking.tokens import INPUT_IDS
@@ -47,9 +50,10 @@ def _after_forward(
     """A plain function without state, so that the model can still be compiled, copied and pickled."""
     model = module.module if isinstance(module, torch.nn.DataParallel) else module
     run = _runs.get(model)
-    if run is not None and run.awaits_forward and torch.is_grad_enabled():
+    if run is not None and run.awaits_forward:
+        learns = torch.is_grad_enabled()
         with torch.no_grad():
-            run.observe(model, args, kwargs, outputs)
+            run.observe(model, args, kwargs, outputs, learns=learns)
 
 
 class TrackedRun:
@@ -66,7 +70,9 @@ class TrackedRun:
         _check_setup(args, model)
         loaders.tag_batches(loader)
         trainer = calling(Trainer)
-        self.tracker = _tracker_for(args, state, model, loader, processor, trainer)
+        self.packs = Packs.of(as_dataset(loaders.dataset_of(loader)), args)
+        self.tracker = _tracker_for(args, state, model, loader, processor, trainer, self.packs)
+        self._objective = objective_of(trainer)
         self.callbacks: list[weakref.ref[object]] = []  # the first of them reports the Trainer's events
         self.awaits_forward = False
         self._args = args
@@ -77,7 +83,9 @@ class TrackedRun:
         # nn.DataParallel gives its replicas slices of the batch in threads, and joins their outputs itself.
         wrapped = trainer.model_wrapped if trainer is not None else model
         hooked = wrapped if isinstance(wrapped, torch.nn.DataParallel) else model
-        self._hook = hooked.register_forward_hook(_after_forward, with_kwargs=True)
+        others = self._objective.others if self._objective else ()
+        self._hooks = [one.register_forward_hook(_after_forward, with_kwargs=True) for one in (hooked, *others)]
+        _runs.update(dict.fromkeys(others, self))
         checkpoints.save_along_with(state, self._state_to_save)
         if is_distributed():
             disconnect_at_exit()
@@ -105,7 +113,8 @@ class TrackedRun:
         return self.callbacks[0]() is callback
 
     def end(self) -> None:
-        self._hook.remove()
+        for hook in self._hooks:
+            hook.remove()
         self.awaits_forward = False
         checkpoints.stop_saving(self._state)
         for model in [model for model, run in _runs.items() if run is self]:
@@ -117,6 +126,25 @@ class TrackedRun:
         self.awaits_forward = True
 
     def observe(
+        self,
+        model: torch.nn.Module,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        outputs: object,
+        *,
+        learns: bool,
+    ) -> None:
+        """Take in a pass of the model, or of another module that its objective needs."""
+        if self._objective is not None and self.tracker.head.correct is None:
+            result = self._objective.watch(model, args, kwargs, outputs, learns=learns)
+            self._saw_other_inputs = result is None
+            if result is not None:
+                self.tracker.record(result[0].rows, self._step, result[1])
+                self._finish(result[0])
+        elif learns:
+            self._observe_alone(model, args, kwargs, outputs)
+
+    def _observe_alone(
         self, model: torch.nn.Module, args: tuple[object, ...], kwargs: dict[str, object], outputs: object
     ) -> None:
         tagged = batch_behind(args, kwargs)
@@ -124,8 +152,14 @@ class TrackedRun:
         if tagged is None:
             return
         inputs = dict(tagged.batch) | {name: value for name, value in kwargs.items() if isinstance(value, Tensor)}
-        forward = Forward(outputs, self._labels(inputs), model, inputs, tagged.lengths)
-        self.tracker.observe(tagged.rows, self._step, forward)
+        rows = tagged.rows
+        lengths = None if tagged.lengths is None else [tagged.lengths]
+        if self.packs is not None:
+            rows, lengths = self.packs.rows_in(rows, len(inputs[INPUT_IDS]))
+        self.tracker.observe(rows, self._step, Forward(outputs, self._labels(inputs), model, inputs, lengths))
+        self._finish(tagged)
+
+    def _finish(self, tagged: loaders.TaggedBatch) -> None:
         loaders.claim(tagged)
         self.awaits_forward = False
 
@@ -175,8 +209,6 @@ class TrackedRun:
 
 
 def _check_setup(args: TrainingArguments, model: torch.nn.Module) -> None:
-    if getattr(args, "packing", False):
-        raise TrackingError(PACKING)
     parallelism = getattr(args, "parallelism_config", None)
     is_configured = any(getattr(parallelism, f"{kind}_enabled", False) for kind in ("tp", "cp", "sp"))
     if is_configured or splits_rows(model):
@@ -192,19 +224,23 @@ def _tracker_for(
     loader: loaders.Loader,
     processor: object,
     trainer: Trainer | None,
+    packs: Packs | None,
 ) -> Tracker:
     rows = loaders.dataset_of(loader)
     given = rows if trainer is None else trainer.train_dataset
-    dataset = as_dataset(rows)
+    dataset = as_dataset(rows) if packs is None else packs.unpacked
     model_name = getattr(getattr(model, "config", None), "name_or_path", "")
     signature = None
     if dataset is not None:
         tokenizer = _tokenizer(processor, loader, model_name) if INPUT_IDS in dataset.column_names else None
-        signature = Signature.of(dataset, None if given is rows else as_dataset(given), tokenizer)
+        before = None if given is rows or packs is not None else as_dataset(given)
+        end_token = getattr(getattr(processor, "tokenizer", processor), "eos_token", None)
+        signature = Signature.of(dataset, before, tokenizer, end_token)
     elif isinstance(rows, Sized) and not isinstance(rows, IterableDataset):
         signature = Signature(len(rows))
 
-    tracker = Tracker.from_state(fresh_state(signature), Head())
+    header = answer_header(processor) if isinstance(processor, PreTrainedTokenizerBase) else []
+    tracker = Tracker.from_state(fresh_state(signature), Head(answer_header=header))
     stored = checkpoints.resumed_state(state, Path(str(args.output_dir)))
     if stored is not None:
         tracker.resume(stored, dataset)

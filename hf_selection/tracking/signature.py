@@ -13,6 +13,7 @@ from hf_selection.data.columns import ROW_ID
 from hf_selection.data.identity import content_columns, stored_pairing
 from hf_selection.data.keys import column_keys, value_keys
 from hf_selection.data.rows import Rows
+from hf_selection.tracking import preferences
 from hf_selection.tracking.format_1 import SampledSignature
 from hf_selection.tracking.tokens import TokenEvidence
 
@@ -41,18 +42,27 @@ class Signature:
 
     @classmethod
     def of(
-        cls, seen: Dataset, given: Dataset | None = None, tokenizer: PreTrainedTokenizerBase | None = None
+        cls,
+        seen: Dataset,
+        given: Dataset | None = None,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+        end_token: str | None = None,
     ) -> "Signature":
         """The signature of a training set.
 
         Args:
             seen: The dataset as the loader reads it.
             given: The same before the Trainer dropped the columns that the model does not take, such as the text.
+            end_token: What the Trainer may have added to the texts.
         """
         model_columns = [name for name in seen.column_names if name not in _FOLLOW_THE_TOKENS]
         keys = {name: column_keys(seen, name) for name in model_columns}
-        if given is not None and _is_view_of(seen, given):
-            keys |= {name: column_keys(given, name) for name in _telling_columns(given, seen.column_names)}
+        whole = given if given is not None and _is_view_of(seen, given) else seen
+        if whole is not seen:
+            keys |= {name: column_keys(whole, name) for name in _telling_columns(whole, seen.column_names)}
+        of_preferences = preferences.preference_keys(whole, end_token)
+        if of_preferences is not None:
+            keys[preferences.KEY] = of_preferences
         step_ids = [step.id for step in recipe.steps_of(seen)]
         tokens = None if tokenizer is None else TokenEvidence.of(seen, tokenizer)
         return cls(len(seen), keys, model_columns, step_ids, tokens)

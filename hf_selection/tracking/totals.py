@@ -17,6 +17,7 @@ COLUMNS = pa.schema(
         "loss": pa.float64(),
         "first_step": pa.int64(),
         "preferred_class": pa.int64(),
+        "opening_loss": pa.float64(),
     }
 )
 _ARRAYS = {
@@ -29,6 +30,7 @@ _ARRAYS = {
     "probability_squared": np.float64,
     "margin": np.float32,
     "loss": np.float32,
+    "opening_loss": np.float32,  # 0 where it is unknown
     # Of its last observation. Classes count from 1 here, so that 0 is unknown.
     "last_right": np.bool_,
     "last_probability": np.float32,
@@ -70,6 +72,7 @@ class Totals:
             "probability_squared": probability**2,
             "margin": observations["margin"],
             "loss": observations["loss"],
+            "opening_loss": np.nan_to_num(observations["opening_loss"]),
         }
         for name, values in terms.items():
             kind = totals[name].dtype
@@ -113,6 +116,7 @@ class Totals:
             "loss": mean("loss"),
             "first_step": self.arrays["first_step"][places],
             "preferred_class": np.where(rival < 0, np.nan, preferred),
+            "opening_loss": np.where(self.arrays["opening_loss"][places] > 0, mean("opening_loss"), np.nan),
         }
         columns = {"times_seen": pa.array(times_seen, pa.int64())}
         for name, column in values.items():

@@ -23,6 +23,7 @@ from hf_selection.tracking.heads import Correct, Forward, Head
 from hf_selection.tracking.matching import trained_positions
 from hf_selection.tracking.observations import Buffer
 from hf_selection.tracking.positions import checked_positions
+from hf_selection.tracking.readings import Classes
 from hf_selection.tracking.signature import Signature, as_dataset
 from hf_selection.tracking.state import Counts, Progress, State
 from hf_selection.tracking.streams import example_key
@@ -109,7 +110,11 @@ class Tracker:
 
     def observe(self, rows: np.ndarray | Tensor, step: int, forward: Forward) -> None:
         """Record one of a step's batches."""
-        self._buffer.add(rows, step, self.head.read(forward))
+        self.record(rows, step, self.head.read(forward))
+
+    def record(self, rows: np.ndarray | Tensor, step: int, readings: Tensor | Classes) -> None:
+        """The same, for a batch that was read already."""
+        self._buffer.add(rows, step, readings)
 
     def end_step(self, step: int) -> None:
         self._last_step = step

@@ -87,7 +87,7 @@ def test_each_key_in_a_browser(folder, browse):
 
 
 def test_tags_in_a_browser(tmp_path, models, browse):
-    hfs.audit(tiny.tagged(), model=models["bert"]).save(tmp_path / "out")
+    hfs.audit(tiny.tagged().add_item(tiny.tagged()[1]), model=models["bert"]).save(tmp_path / "out")
     page = browse(tmp_path / "out")
     press(page, "a")
     words = page.locator("#row .main .words > span").count()

@@ -93,8 +93,8 @@ def read_files(path: Path, options: ReadOptions, scratch: Path) -> Files:
         raise _nothing_to_read(path, refusals)
     count = len(data)
     if not options.needs_all:
-        largest = max(data, key=lambda name: sum(part.nbytes for part in data[name]))
-        data = {largest: data[largest]}
+        likeliest = max(data, key=lambda name: (len(options.found_among(data[name][0].column_names)), len(data[name])))
+        data = {likeliest: data[likeliest]}
     by_split: dict[str, list[MemoryMappedTable]] = {}
     for name, split in sorted(zip(data, folders.splits_by_name(list(data))), key=lambda pair: pair[1] != "train"):
         by_split.setdefault(split, []).extend(data[name])

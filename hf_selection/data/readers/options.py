@@ -20,7 +20,7 @@ class ReadOptions:
         wanted: The columns that the job needs. They tell a header from other lines, and data from other files.
         columns: The names of the columns, for files without a header.
         needs_all: False where `wanted` lists the usual names, of which a file needs only some. Which files are
-            data cannot be told then, so only the largest is taken.
+            data cannot be told then, so only the one with most of them is taken.
     """
 
     wanted: Sequence[str] = ()

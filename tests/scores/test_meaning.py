@@ -1,0 +1,90 @@
+"""`Similarity`, `Likelihood`, and choosing a scorer for pairs."""
+
+import numpy as np
+import pytest
+import tiny
+import torch
+import trainers
+from datasets import Dataset
+from transformers import AutoModel, AutoModelForSeq2SeqLM
+
+import hf_selection as hfs
+
+
+def test_similarity_is_the_cosine_of_mean_states_and_reads_all_of_a_long_text(models):
+    rows = Dataset.from_dict({"a": ["w1 w2 w3", "w4 " * 127 + "w9 " * 127, ""], "b": ["w2 w7", "w9 " * 127, "w1"]})
+    scorer = hfs.Similarity("a", "b", models["nli"])
+    encoder, tokenizer = AutoModel.from_pretrained(models["nli"]), tiny.tokenizer()
+
+    def vector(text):
+        return torch.nn.functional.normalize(encoder(**tokenizer([text], return_tensors="pt"))[0].mean(1))
+
+    windows = vector("w4 " * 127) + vector("w9 " * 127)
+    pairs = [(vector("w1 w2 w3"), vector("w2 w7")), (windows, vector("w9 " * 127))]
+    expected = [*(torch.cosine_similarity(*pair).item() for pair in pairs), 0]
+    assert hfs.score(rows, scorer)["similarity"][:] == pytest.approx(expected, abs=2e-3)
+    assert rows.map(scorer, batched=True)["similarity"][:] == pytest.approx(expected, abs=2e-3)
+
+
+def test_likelihood_of_chats_matches_the_models_own_loss(tmp_path):
+    model, tokenizer = trainers.llama(), tiny.chat_tokenizer()
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    rows = tiny.chats(5).add_item({"messages": [{"role": "user", "content": "w1"}]})
+    scored = hfs.score(rows, hfs.Likelihood("messages", model=tmp_path))
+    for row in scored.take(5):
+        question, answer = row["messages"]
+        prompts = [[question], [{"role": "user", "content": ""}]]
+        prompts = [tokenizer.apply_chat_template(one, add_generation_prompt=True)["input_ids"] for one in prompts]
+        given, alone = (trainers.token_losses(model, one, [*tokenizer.encode(answer["content"]), 2]) for one in prompts)
+        expected = given.mean().item(), (alone - given).mean().item(), given[-1].item()
+        assert (row["target_loss"], row["source_gain"], row["end_loss"]) == pytest.approx(expected, abs=1e-4)
+    assert (scored[5]["source_gain"], scored[5]["target_loss"], scored[5]["stops_short"]) == (0, None, None)
+    assert scored["messages"][:] == rows["messages"][:]
+    assert "source_gain" in hfs.report(scored).html
+
+
+def test_likelihood_by_an_encoder_decoder_and_of_long_rows(models):
+    rows = tiny.pairs(4)
+    scored = hfs.score(rows, hfs.Likelihood("abstract", "title", models["bart"]))
+    model, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(models["bart"]), tiny.tokenizer()
+    batches = [tokenizer(row["abstract"], text_target=row["title"], return_tensors="pt") for row in rows]
+    assert scored["target_loss"][:] == pytest.approx([model(**batch).loss.item() for batch in batches], abs=1e-4)
+    for name in ("bart", "llama"):
+        assert np.isfinite(
+            hfs.Likelihood("a", "b", models[name])({"a": ["w1 " * 900], "b": ["w2 " * 900]})["source_gain"]
+        )
+    with pytest.raises(ValueError, match="does not predict text"):
+        hfs.Likelihood("a", "b", models["bert"])
+
+
+def test_recall_of_word_pairs_sees_the_order():
+    batch = {"abstract": ["dog bites man"] * 3, "title": ["man bites dog", "dogs bite", "man"]}
+    assert hfs.RougeRecall(ngram=2)(batch)["rouge_recall"].tolist() == [0, 1, 1]
+
+
+def test_a_score_that_cannot_tell_is_refused():
+    rows = Dataset.from_dict({"en": [f"house {row}x" for row in range(99)], "ru": [f"дом {row}я" for row in range(99)]})
+    with pytest.raises(ValueError, match=r"does not tell real pairs from mismatched ones.*Similarity"):
+        hfs.find_threshold(rows, hfs.RougeRecall("en", "ru", idf=True))
+    with pytest.raises(ValueError, match="Judge them by meaning"):
+        hfs.augment_with_generated(rows, list, source="en", target="ru")
+    with pytest.raises(ValueError, match="too few"):
+        hfs.curate(rows.take(5), source="en", target="ru")
+
+
+@pytest.mark.parametrize(
+    ("name", "split", "source", "target", "chosen"),
+    [
+        ("xquad_questions", "all", "translation.en", "translation.zh", "by meaning"),
+        ("dialogsum", "test", "dialogue", "summary", "by shared words"),
+    ],
+)
+def test_curate_chooses_a_scorer_that_finds_swapped_targets(corpus, name, split, source, target, chosen):
+    rows = corpus(name, split).shuffle(seed=0).take(400).flatten()
+    targets = rows[target][:]
+    targets[:40] = targets[39::-1]
+    result = hfs.curate(rows.remove_columns(target).add_column(target, targets), source=source, target=target)
+    removed = np.array(result.removed["row_id"])
+    assert 2 * np.sum(removed < 40) / (len(removed) + 40) > 0.85
+    assert chosen in str(result.findings[0])
