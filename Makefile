@@ -5,6 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: demo test test-gpu lint benchmark
 
 demo: .venv/package
+	$(BIN)/hf-selection audit examples/tickets --out demo-audit
 	$(BIN)/hf-selection curate hf_selection/sample --out demo-output --regenerate google-t5/t5-small --learning-rate 3e-4
 
 test: .venv/dev

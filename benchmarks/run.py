@@ -4,6 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-for name in ("calls", "commands", "extremes", "text_scores", "model_steps", "tracking_cost"):
+for name in ("calls", "commands", "extremes", "copies", "checks", "text_scores", "model_steps", "tracking_cost"):
     print(f"\n## {name}\n", flush=True)
     subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")], check=True)

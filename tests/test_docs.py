@@ -22,10 +22,19 @@ def test_the_code_runs(page, tmp_path, monkeypatch, models):
     rows = tiny.labelled(24).class_encode_column("label").map(lambda row: tokenizer(row["text"]))
     names = {"pairs": tiny.pairs(24), "rows": rows, "held_out": rows, "tokenizer": tokenizer}
     names |= {"model": tiny.model("Seq2SeqLM", "bart"), "classifier": tiny.model(), "checkpoint": models["bert"]}
+    names |= {
+        "labelled": tiny.mislabelled(),
+        "chats": tiny.chats(),
+        "encoder": models["bert"],
+        "language_model": models["llama"],
+    }
     names["arguments"] = TrainingArguments("run", save_strategy="no")
     for block in blocks(page):
         exec(block, names)
-    assert 0 < len(names.get("kept") or names["short"]) < 24
+    if "fixed" in names:
+        assert names["fixed"]["label"][:] == names["labelled"]["truth"][:]
+    else:
+        assert 0 < len(names.get("kept") or names["short"]) < 24
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

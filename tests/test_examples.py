@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import tiny
-from datasets import Dataset
+from datasets import Dataset, load_dataset
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -52,6 +52,8 @@ def test_prune_causal(example, models, tmp_path):
         "scores.base",
         "tracking.tracker",
         "pipelines.curate",
+        "pipelines.audit",
+        "checks.duplicates",
     ],
 )
 def test_docstrings(module):
@@ -79,3 +81,19 @@ def test_paper_liu(example, models, tmp_path):
     runs = names["result"].runs
     assert [runs[name][0].rows for name in ("TF-IDF, 0.5", "covariance, highest 0.5", "all rows")] == [150, 150, 300]
     assert 0 < runs["forgetting"][0].rows < 300 and "recall" in printed
+
+
+def test_clean_chats(example, tmp_path):
+    tiny.model("CausalLM", "llama").save_pretrained(tmp_path / "model")
+    tiny.chat_tokenizer().save_pretrained(tmp_path / "model")
+    tiny.chats().select([*range(24), 0]).to_json(tmp_path / "rows.jsonl")
+    names, _ = example("clean_chats.py", "rows.jsonl", "--model", tmp_path / "model")
+    assert len(Dataset.from_json("chats/clean.jsonl")) == sum(gain >= 0 for gain in names["scored"]["source_gain"]) > 0
+    assert len(names["scored"]) == 24 and (tmp_path / "chats/report.html").exists()
+
+
+def test_the_demo_finds_the_planted_errors(command, tmp_path):
+    command("audit", EXAMPLES / "tickets", "--out", tmp_path / "out")
+    rows = load_dataset(str(tmp_path / "out"))["train"]
+    assert sorted(rows.sort("label_error", reverse=True)["row_id"][:3]) == [1, 26, 30]
+    assert [row["row_id"] for row in rows if row["label_error"] is None] == [54, 55, 56]

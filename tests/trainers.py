@@ -4,6 +4,7 @@ Nothing is learned, so every look at a row gives the same values, however rows a
 """
 
 import os
+from functools import cache
 
 import tiny
 import torch
@@ -16,7 +17,6 @@ ARGUMENTS = {
     "report_to": "none",
     "use_cpu": True,
     "bf16": False,
-    "gradient_checkpointing": False,
     "save_strategy": "epoch",
     "disable_tqdm": True,
 }
@@ -100,13 +100,18 @@ def reward(folder, callback, **options):
     return trainer, raw, lambda row: {"margin": score(row["chosen"]) - score(row["rejected"])}
 
 
+@cache
+def saved_encoder(folder):
+    """Call it before any trainer is made: from then on, only the main process saves."""
+    return tiny.saved(folder / f"encoder-{os.getpid()}", hidden_dropout_prob=0, attention_probs_dropout_prob=0)
+
+
 def sentences(folder, callback, **options):
     """Every batch of one process holds all the distinct answers, so that a row's negatives are known."""
     import sentence_transformers as st
     from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 
-    dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
-    model = st.SentenceTransformer(tiny.saved(folder / f"encoder-{os.getpid()}", **dropout), device="cpu")
+    model = st.SentenceTransformer(saved_encoder(folder.parent), device="cpu")
     raw = tiny.exchanges().remove_columns("rejected")
     raw = raw.map(lambda _, row: {"chosen": raw[row % 4]["chosen"]}, with_indices=True)
 

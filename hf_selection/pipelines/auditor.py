@@ -103,12 +103,12 @@ class Auditor:
             self._reasons.remove(~rows_with_text(train, names), f"no {names[0]}")
         if not self._reasons.keep.any():
             raise ValueError(f"No row is complete as {layout}. Name the columns with `text=`, `source=` and `target=`.")
-        self._note_rows("empty", ~self._reasons.keep, "rows are empty, or lack a side", self._removal)
+        self._note_rows("empty", ~self._reasons.keep, "Rows that are empty or lack a side", self._removal)
         if layout.kind == "preferences":
             chosen, rejected = (column_keys(train, name) for name in layout.text[-2:])
             is_tie = (chosen == rejected) & self._reasons.keep
             self._reasons.remove(is_tie, "the chosen answer is the rejected one")
-            self._note_rows("no_preference", is_tie, "rows choose the answer that they reject", self._removal)
+            self._note_rows("no_preference", is_tie, "Rows that choose the answer that they reject", self._removal)
 
     def _check_copies(self) -> None:
         layout = self._layout
@@ -126,15 +126,15 @@ class Auditor:
         def with_leader(rows: np.ndarray) -> list[str]:
             return [f"row {row}, as row {found.leaders[row]}: {text}" for row, text in zip(rows, self._quoted(rows))]
 
-        self._note_rows(
-            "copies", reasons.rows_with(COPY), "rows are copies of earlier ones", self._removal, with_leader
-        )
+        self._note_rows("copies", reasons.rows_with(COPY), "Copies of earlier rows", self._removal, with_leader)
         by_split = {name: int(found.in_split(found.leaked, name).sum()) for name in splits if name != "train"}
         listed = " and ".join(f"{count:,} of {name}" for name, count in by_split.items() if count)
-        leaks = f"rows of train are copies of evaluation rows ({listed}), on which scores would be too high"
+        leaks = f"Rows of train that copy evaluation rows ({listed}), and so inflate scores"
         self._note_rows("leaks", reasons.rows_with(LEAK), leaks, self._removal)
         conflicts = found.in_split(found.in_conflict, "train")
-        self._note_rows("conflicts", conflicts, "rows have a copy with another label", "They count in the label check.")
+        self._note_rows(
+            "conflicts", conflicts, "Rows that have a copy with another label", "They count in the label check."
+        )
 
     def _check_endings(self, answer: str) -> None:
         is_cut = cut_short(self._train, answer)
@@ -146,7 +146,7 @@ class Auditor:
             return [f"row {row}: …{text[-_CHARACTERS // 3 :]}" for row, text in zip(rows, texts)]
 
         advice = "Read some, and filter by the column `cut_short`."
-        self._note_rows("cut_short", is_cut & self._reasons.keep, "answers seem to stop short", advice, endings)
+        self._note_rows("cut_short", is_cut & self._reasons.keep, "Answers that seem to stop short", advice, endings)
 
     def _check_labels(self) -> Dataset:
         """Returns the train split with the results, and with its labels as they came."""
@@ -165,11 +165,11 @@ class Auditor:
         confusions = [f"{one.label} → {one.suggestion} ({one.count:,})" for one in checked.confusions(3)]
         advice = "A mistake that was made throughout shows only by verdicts: give a hundred in `hf-selection review`."
         if self._task.relabels:
-            advice = f"{np.count_nonzero(read_numbers(changed, 'relabelled')):,} rows were relabelled. "
+            advice = f"Rows relabelled: {np.count_nonzero(read_numbers(changed, 'relabelled')):,}. "
             advice += "" if self._task.verified else "For the rest, go through a hundred with `hf-selection review`."
         if checked.count:
-            what = "tags" if checked.is_tags else "labels"
-            summary = f"{checked.count:,} {what} are likely wrong, most often {', '.join(confusions)}. {advice}"
+            what = "Tags" if checked.is_tags else "Labels"
+            summary = f"{what} that are likely wrong: {checked.count:,}, most often {', '.join(confusions)}. {advice}"
             self._note("suspect_labels", checked.count, summary.strip(), list(map(str, checked.worst(_ROWS_QUOTED))))
         step = recipe.maker_of(scored, "label_error")
         if isinstance(step, CheckStep) and step.estimate is not None:
@@ -190,7 +190,7 @@ class Auditor:
         self._change_train(with_part(self._train, rows, keep))
         is_mismatched = keep & ~support.rows_passing(self._train) & bool(support.mismatched)
         self._reasons.remove(is_mismatched, support.failure)
-        summary = f"pairs seem mismatched ({support.failure}), judged {choice.reason}"
+        summary = f"Pairs that seem mismatched ({support.failure}, judged {choice.reason})"
         scores = read_numbers(self._train, support.column)
         self._note_rows("mismatched", is_mismatched, summary, self._removal, order=scores)
         return self._train
@@ -222,7 +222,7 @@ class Auditor:
         details = (
             describe(worst) if describe else [f"row {row}: {text}" for row, text in zip(worst, self._quoted(worst))]
         )
-        self._note(kind, len(rows), f"{len(rows):,} {what}. {advice}", details)
+        self._note(kind, len(rows), f"{what}: {len(rows):,}. {advice}", details)
 
     def _note(self, kind: str, count: int, summary: str, details: list[str] | None = None) -> None:
         self._findings.append(Finding(kind, count, summary, details or []))

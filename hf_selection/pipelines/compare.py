@@ -151,7 +151,7 @@ def _usable(parts: list[Dataset], held_out: list[Dataset], split: str | None, ta
     sets = [concatenate_datasets([rows.select_columns(holders) for rows in group]) for group in groups]
     [leaked] = leaked_rows(sets[1], sets[2:], names if isinstance(task, CurateTask) else task.text)
     sets[2] = keep_rows(sets[2], ~leaked)
-    caveats = [f"{leaked.sum():,} held-out rows have a copy in train, and were left out."] if leaked.any() else []
+    caveats = [f"Held-out rows left out as they have a copy in train: {leaked.sum():,}."] if leaked.any() else []
     if isinstance(task, CurateTask):
         selected, everything, held = (keep_rows(rows, complete_pairs(rows, *names)) for rows in sets)
         return Sets(selected, everything, held, split, caveats=caveats)

@@ -1,5 +1,6 @@
 """`review`: a person's verdicts on the labels of an audited folder, and the folder mended by them."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,6 +29,8 @@ from hf_selection.runtime import cache
 
 if TYPE_CHECKING:
     from hf_selection.reviewing.page import Page
+
+logger = logging.getLogger(__name__)
 
 
 def review(folder: str | Path, *, model: str | Path | None = None, port: int | None = None) -> "Page":
@@ -88,6 +91,10 @@ class ReviewedFolder:
                 f"Could not load the encoder {self._task.model!r}. Give its folder as `model=`."
             ) from error
         self.session = Session(inspection, VerdictLog(folder))
+        if self.session.verdicts_of_other_rows:
+            logger.warning(
+                "Verdicts on rows that are no longer there, and are not used: %d.", self.session.verdicts_of_other_rows
+            )
 
     def write(self) -> list[str]:
         """Audit the rows again with the verdicts, relabel them, and replace the folder. Returns the summary."""

@@ -18,8 +18,8 @@ class Finding:
 
     Attributes:
         kind: "left_out" (files), "layout", "classes", "empty", "copies", "conflicts", "leaks", "suspect_labels",
-            "doubtful_evaluation", "mismatched", "cut_short", "no_preference", "scorer", or "unchecked" for a check that
-            could not tell.
+            "doubtful_evaluation", "mismatched", "cut_short", "no_preference", "scorer", "cut" (sources),
+            "estimate", "clean", or "unchecked" for a check that could not tell.
         count: How many of those there are.
         summary: A sentence for people, which quotes no row.
         details: Lines that go under it, such as the worst rows.

@@ -44,8 +44,9 @@ def suspects_without_labels(dataset: Dataset) -> np.ndarray:
         return gain < max(0, _LITTLE_GAIN * np.nanmedian(gain))
     if not np.isnan(opening).all():
         return _highest(dataset, opening)
-    is_classifier = not np.isnan(preferred).all()  # whose rare classes would be set aside whole
-    return _highest(dataset, -margin) & (margin < 0) & (not is_classifier)
+    # A classifier's rare classes would be set aside whole.
+    is_no_classifier = "preferred_class" in dataset.column_names and bool(np.isnan(preferred).all())
+    return _highest(dataset, -margin) & (margin < 0) & is_no_classifier
 
 
 def _highest(dataset: Dataset, values: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from datasets import Dataset
 
 from hf_selection.data import defaults
 from hf_selection.data.errors import NoEvidenceError
+from hf_selection.data.fields import folded
 from hf_selection.data.rows import Rows
 from hf_selection.scores.pairs import Judge, PairScorer
 from hf_selection.scores.rouge import RougeRecall
@@ -24,7 +25,7 @@ class ScorerChoice:
 
 def is_like_the_paper(dataset: Dataset, recall: RougeRecall) -> bool:
     """Whether the pairs are abstracts and titles, or are like them in that most targets use their sources' words."""
-    if (recall.source.strip().lower(), recall.target.strip().lower()) == ("abstract", "title"):
+    if [folded(name).rpartition(".")[2] for name in recall.inputs] == ["abstract", "title"]:
         return True
     pairs = complete(Rows.of(dataset, recall.inputs).sample(_PAIRS_SAMPLED))
     scores = Judge.of(recall, dataset).score(*pairs.columns).column(0).to_numpy()

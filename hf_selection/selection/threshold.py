@@ -19,11 +19,11 @@ FEWEST_PAIRS = 20
 _MOST_PAIRS = 20_000
 _MOST_COSTLY_PAIRS = 1_000  # a model takes a thousand times as long for a pair
 _MOST_SHIFTS = 8
-_QUANTILES = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98)  # of mismatched pairs' scores, under which real ones are counted
-_CAUTION = 6  # in standard errors, against a count that is low by chance
+_COUNTED_UNDER = 0.8  # a quantile of mismatched pairs' scores. A lower one is noisier; a higher one lets good pairs in.
 _ALMOST_BEST = 0.01
 _MOST_MISMATCHED = 0.4
 _MOST_OVERLAP = 0.25
+_TIMES_CHANCE, _LEAST_EXCESS = 3, 0.1
 
 
 class Threshold(NamedTuple):
@@ -62,8 +62,18 @@ def find_threshold(dataset: Dataset | DatasetDict, scorer: PairScorer, *, seed: 
     shifts = _MOST_SHIFTS if getattr(scorer, "reads_sides_apart", False) else min(_MOST_SHIFTS, most // len(pairs))
     real, mismatched = map(np.sort, _real_and_mismatched_scores(judge, pairs, shifts))
     fraction = _mismatched_fraction(real, mismatched)
-    _require_separation(real, mismatched, fraction, judge.scorer.name)
-    return Threshold(_best_cut(real, mismatched, fraction), fraction)
+    as_low = float(np.mean(real <= np.quantile(mismatched, 0.99)))
+    if fraction <= _MOST_MISMATCHED and as_low - fraction <= _MOST_OVERLAP * (1 - fraction):
+        return Threshold(_best_cut(real, mismatched, fraction), fraction)
+    cut = _cut_below_chance(real, mismatched)
+    if cut is None:
+        name = judge.scorer.name
+        better = "`Likelihood`" if name == "Similarity" else "`Similarity`, which is `scorer='similarity'`"
+        raise NoEvidenceError(
+            f"{name} does not tell real pairs from mismatched ones here: {as_low:.0%} of the pairs score no better "
+            f"than a source can with another row's target. Check the columns, or use {better}."
+        )
+    return cut
 
 
 def _real_and_mismatched_scores(judge: Judge, pairs: pa.Table, shifts: int) -> list[np.ndarray]:
@@ -84,22 +94,22 @@ def complete(pairs: pa.Table) -> pa.Table:
 
 
 def _mismatched_fraction(real: np.ndarray, mismatched: np.ndarray) -> float:
-    """Both arrays of scores are sorted. Counting further up is less noisy, until good pairs come in."""
-    limits = np.quantile(mismatched, _QUANTILES)
-    counts = np.searchsorted(real, limits, side="right")
-    shares = np.searchsorted(mismatched, limits, side="right") / len(mismatched)
-    best = np.argmin((counts + _CAUTION * np.sqrt(counts + 1)) / shares)
-    return min(1.0, float(counts[best] / shares[best] / len(real))) if counts[0] else 0.0
+    """Both arrays of scores are sorted."""
+    if real[0] > np.median(mismatched):
+        return 0.0
+    limit = np.quantile(mismatched, _COUNTED_UNDER)
+    return min(1.0, float(np.mean(real <= limit) / np.mean(mismatched <= limit)))
 
 
-def _require_separation(real: np.ndarray, mismatched: np.ndarray, fraction: float, scorer: str) -> None:
-    as_low = float(np.mean(real <= np.quantile(mismatched, 0.99)))
-    if fraction > _MOST_MISMATCHED or as_low - fraction > _MOST_OVERLAP * (1 - fraction):
-        better = "`Likelihood`" if scorer == "Similarity" else "`Similarity`, which is `scorer='similarity'`"
-        raise NoEvidenceError(
-            f"{scorer} does not tell real pairs from mismatched ones here: {as_low:.0%} of the pairs score no better "
-            f"than a source can with another row's target. Check the columns, or use {better}."
-        )
+def _cut_below_chance(real: np.ndarray, mismatched: np.ndarray) -> Threshold | None:
+    """Many targets may score far worse than even those of other rows do. They are bad, however the rest compare."""
+    flagged = np.searchsorted(real, real, side="right") / len(real)
+    by_chance = np.searchsorted(mismatched, real, side="right") / len(mismatched)
+    excess = flagged - _TIMES_CHANCE * by_chance
+    best = int(excess.argmax())
+    if excess[best] < _LEAST_EXCESS or flagged[best] == 1:
+        return None
+    return Threshold(float(real[best] + real[real > real[best]][0]) / 2, float(flagged[best]))
 
 
 def _best_cut(real: np.ndarray, mismatched: np.ndarray, fraction: float) -> float:

@@ -111,7 +111,7 @@ def test_a_full_disk_or_ctrl_c_leaves_the_earlier_folder_whole(data, out, comman
         ("--source text", "No column 'text'"),
         ("--threshold 80", "from 0 to 1"),
         ("--threshold nan", "from 0 to 1"),
-        ("--target reason", "nothing is left to train on"),
+        ("--target reason --threshold 0.8", "nothing is left to train on"),
         ("--language klingon", "No stemmer"),
     ],
 )

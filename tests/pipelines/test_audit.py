@@ -76,7 +76,10 @@ def test_it_finds_everything_and_changes_no_row(models):
 def test_fix_then_compare(models, tmp_path, command):
     flawed().save_to_disk(tmp_path / "data")
     command("audit", tmp_path / "data", "--out", tmp_path / "plain", "--model", models["bert"])
-    assert "Of the split test, 1 rows have a copy" in (tmp_path / "plain/README.md").read_text()
+    assert (
+        "Rows of the split test that have a copy or a near copy in train: 1."
+        in (tmp_path / "plain/README.md").read_text()
+    )
     assert "nothing to compare" in command("compare", tmp_path / "plain", fails=True)
 
     printed = command("audit", tmp_path / "data", "--out", tmp_path / "out", "--model", models["bert"], "--fix")
@@ -87,16 +90,16 @@ def test_fix_then_compare(models, tmp_path, command):
     changed = kept.filter(lambda row: row["relabelled"] and row["row_id"] < 200)
     assert len(changed) > 10
     assert changed["label"][:] == tiny.mislabelled().select(changed["row_id"])["truth"][:]
-    assert f"{sum(kept['relabelled'])} rows were relabelled" in printed
+    assert f"Rows relabelled: {sum(kept['relabelled'])}." in printed
     card = (tmp_path / "out/README.md").read_text()
     assert f"A model changed {sum(kept['relabelled'])} labels, and a person 0" in card
-    assert "Of the split test" not in card
+    assert "a near copy" not in card
     report = (tmp_path / "out/report.html").read_text()
     assert report.index('id="findings"') < report.index('id="labels"') < report.index('id="scores"')
 
     printed = command("compare", tmp_path / "out", "--model", models["bert"], "--seeds", 1, "--epochs", 1)
     assert "test split (20 rows)" in printed
-    assert "1 held-out rows have a copy in train" in printed
+    assert "left out as they have a copy in train: 1." in printed
 
 
 def test_compare_of_a_relabelled_set_says_that_its_held_out_labels_are_in_doubt(models, tmp_path, command):

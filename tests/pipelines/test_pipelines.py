@@ -46,7 +46,7 @@ def test_curate_takes_a_scorer_of_the_users_own():
 
 
 def test_the_automatic_threshold_is_a_finding():
-    (finding,) = hfs.curate(tiny.pairs(60), threshold="auto").findings
+    _, finding = hfs.curate(tiny.pairs(60), threshold="auto").findings
     assert finding.kind == "mismatched" and finding.count >= 20
 
 

@@ -63,7 +63,7 @@ def test_the_data_map_shows_hostile_text_as_text_on_hover(tmp_path, show):
     kept = hfs.prune(full, 0.5, label="label")
     comparison = hfs.compare({HOSTILE: kept}, full=full, train=lambda rows, seed: {HOSTILE: len(rows) + seed})
     result = hfs.report(kept, tmp_path / "report.html", full=full, comparison=comparison)
-    assert sections(result) == ["counts", "comparison", "scores", "data-map", "classes", "suspects", "recipe"]
+    assert sections(result) == ["counts", "comparison", "suspects", "scores", "data-map", "classes", "recipe"]
     page = show(tmp_path / "report.html")
     (canvas := page.locator("#data-map canvas").first).scroll_into_view_if_needed()
     x, y = page.evaluate(
@@ -88,7 +88,7 @@ def test_only_what_the_columns_allow():
     assert sections(hfs.report(rows)) == sections(hfs.report(rows.select([]), full=rows)) == ["counts", "recipe"]
     model = tiny.model("Seq2SeqLM", "bart")
     result = hfs.augment_with_generated(rows, model, tiny.tokenizer(), on_unsupported="replace", max_new_tokens=3)
-    assert sections(hfs.report(result, full=rows)) == ["counts", "scores", "pairs", "regenerated", "recipe"]
+    assert sections(hfs.report(result, full=rows)) == ["counts", "pairs", "regenerated", "scores", "recipe"]
     assert "not recorded, such as plain filter" in hfs.report(rows.take(2), full=rows).html
 
 

@@ -32,7 +32,7 @@ def scripted(monkeypatch):
     monkeypatch.setattr(Generator, "_batch", batch)
     rows = Dataset.from_dict(
         {
-            "abstract": ["w7", "w1 w2", "w3", "w5", "[No abstract available]"],
+            "abstract": ["w7", "w1 w2 w9", "w3", "w5", "[No abstract available]"],
             "title": ["w7", "old", "old", "old", "abstract"],
         }
     )
@@ -188,7 +188,7 @@ def test_a_long_source_is_cut_but_the_template_is_not():
         ("Seq2SeqLM", "t5", "summarize : w1 w1 w1 </s>"),
     ]:
         prompter = Prompter(tokenizer, tiny.model(task, kind).config, None, 6)
-        assert tokenizer.decode(prompter(["w1 " * 30])[0]) == wanted
+        assert tokenizer.decode(prompter(["w1 " * 30])[0][0]) == wanted
 
 
 def test_consensus_among_the_supported():

@@ -1,7 +1,11 @@
 import json
+import os
+import subprocess
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 import tiny
@@ -16,6 +20,7 @@ CALL = {
     "role": "assistant",
     "tool_calls": [{"type": "function", "function": {"name": "look", "arguments": {"q": "cats"}}}],
 }
+PROMPTS = tiny.exchanges(6)["prompt"][:]
 SHAPES = {
     "messages": lambda ask, answer: {
         "messages": [{"role": "user", "content": ask}, {"role": "assistant", "content": answer}]
@@ -189,3 +194,30 @@ def test_new_abstracts_get_titles_in_one_line():
         new, tiny.model("Seq2SeqLM", "bart"), tiny.tokenizer(), on_unsupported="replace"
     )
     assert all(titled["title"]) and all(titled["generated"])
+
+
+def test_against_transformers_serve(tmp_path, address):
+    model = trainers.llama()
+    model.lm_head.weight.data[2] *= -4  # so that it ends some answers
+    model.save_pretrained(tmp_path)
+    tiny.chat_tokenizer().save_pretrained(tmp_path)
+    *_, port = address()
+    words = [Path(sys.executable).with_name("transformers"), "serve", tmp_path, "--host", "127.0.0.1", "--port", port]
+    with subprocess.Popen(list(map(str, words)), env=os.environ | {"HF_HUB_OFFLINE": "1"}) as served:
+        try:
+            write = hfs.ServerWriter(
+                f"http://127.0.0.1:{port}/v1", str(tmp_path), retries=20, temperature=0, max_tokens=100
+            )
+            written = write(PROMPTS)
+        finally:
+            served.kill()
+    tokenizer = tiny.chat_tokenizer()
+    expected = []
+    for prompt in PROMPTS:
+        ids = tokenizer.apply_chat_template(
+            [{"role": "user", "content": prompt}], add_generation_prompt=True, return_tensors="pt"
+        )["input_ids"]
+        answer = model.generate(ids, max_new_tokens=100)[0, ids.shape[1] :]
+        expected.append(tokenizer.decode(answer, skip_special_tokens=True) if len(answer) < 100 else "")
+    assert [text.strip() for text in written] == expected
+    assert any(expected)

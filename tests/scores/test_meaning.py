@@ -77,7 +77,7 @@ def test_a_score_that_cannot_tell_is_refused():
     ("name", "split", "source", "target", "chosen"),
     [
         ("xquad_questions", "all", "translation.en", "translation.zh", "by meaning"),
-        ("dialogsum", "test", "dialogue", "summary", "by shared words"),
+        ("dialogsum", "validation", "dialogue", "summary", "by shared words"),
     ],
 )
 def test_curate_chooses_a_scorer_that_finds_swapped_targets(corpus, name, split, source, target, chosen):

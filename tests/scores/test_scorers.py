@@ -65,17 +65,26 @@ def test_covariance_refuses_broken_vectors(vectors):
         hfs.score(Dataset.from_dict({"vector": vectors}), hfs.Covariance(vectors="vector"))
 
 
-def test_entailment_finds_its_class_and_cuts_only_the_source(models):
-    extra = [("w1 " * 200, "w2 " * 100), ("w1", "w2 " * 200), (None, "w1")]
+def test_entailment_takes_the_best_window_and_the_worst_sentence(models):
+    model, tokenizer = AutoModelForSequenceClassification.from_pretrained(models["nli"]), tiny.tokenizer()
+
+    def classes(source, target):
+        return model(**tokenizer(source, target, return_tensors="pt")).logits.softmax(-1)[0].detach()
+
+    sentences = ["Title " + "w2 " * 20 + ".", "Title " + "w3 " * 20 + "."]
+    words = ["w1"] * 125 + ["w5"] * 40
+    extra = [(" ".join(words), "w2"), ("w1", " ".join(sentences)), (None, "w1"), ("w1", "w2 " * 300)]
     rows = Dataset.from_list(
         tiny.pairs(6).to_list() + [{"abstract": source, "title": target} for source, target in extra]
     )
-    model, tokenizer = AutoModelForSequenceClassification.from_pretrained(models["nli"]), tiny.tokenizer()
-    inputs = [tokenizer(*row.values(), truncation="only_first", return_tensors="pt") for row in rows.take(7)]
-    wanted = torch.cat([model(**one).logits.softmax(-1) for one in inputs]).detach()
+    wanted = torch.stack([classes(*row.values()) for row in rows.take(6)])
+    by_window = max(classes(" ".join(window), "w2")[1] for window in (words[:125], words[109:]))
+    by_sentence = min(classes("w1", sentence)[1] for sentence in sentences)
+    by_part = min(classes("w1", "w2 " * count)[1] for count in (64, 44))
     scorer = hfs.Entailment(model=models["nli"])
-    assert three_ways(rows, scorer, "entailment") == pytest.approx([*wanted[:, 1].tolist(), 0, 0], abs=1e-4)
-    assert hfs.score(rows, scorer)["entailed"][:] == [*(wanted.argmax(1) == 1).tolist(), False, False]
+    expected = [*wanted[:, 1].tolist(), by_window.item(), by_sentence.item(), 0, by_part.item()]
+    assert three_ways(rows, scorer, "entailment") == pytest.approx(expected, abs=1e-4)
+    assert hfs.score(rows, scorer)["entailed"][:6] == (wanted.argmax(1) == 1).tolist()
     with pytest.raises(ValueError, match="none is 'entailment'"):
         hfs.Entailment(model=models["bert"])
 

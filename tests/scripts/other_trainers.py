@@ -7,6 +7,7 @@ import trainers
 
 import hf_selection as hfs
 
+trainers.saved_encoder(Path(sys.argv[1]))
 for make in trainers.ALL:
     folder = Path(sys.argv[1], make.__name__)
     for is_resumed in (False, True):

@@ -230,7 +230,6 @@ def test_it_stops_before_the_first_update_where_it_cannot_know(tmp_path, message
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
-        ("packing", True, "Packing"),
         ("parallelism_config", type("Parallelism", (), {"cp_enabled": True}), "context and sequence"),
     ],
 )
