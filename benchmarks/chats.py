@@ -1,21 +1,23 @@
-"""SmolLM2-135M-Instruct on halueval_general, with planted errors: chats.py [likelihood] [prune] [preferences]"""
+"""SmolLM2-135M-Instruct on halueval_general, with planted errors. Name some of the experiments to run only those."""
 
 import sys
 import tempfile
 from functools import cache, partial
+from unittest import mock
 
 import numpy as np
 import peft
 import torch
 import transformers
 import trl
-from common import corpus, kept, show
+from common import corpus, kept, seconds, show
 from datasets import Dataset
 from sklearn.metrics import average_precision_score
 
 import hf_selection as hfs
 from hf_selection.data.defaults import LANGUAGE_MODEL
 from hf_selection.models.devices import has_bf16
+from hf_selection.tracking.run import TrackedRun
 
 ROWS = 300
 ALL = corpus("halueval_general").shuffle(seed=0).flatten_indices()
@@ -138,7 +140,21 @@ def preferences(seed):
     }
 
 
-for name in sys.argv[1:] or ["likelihood", "prune", "preferences"]:
+def packing(seed):
+    """The share of a packed run's time that is spent in the callback's pass over each batch."""
+    spent = []
+    observe = TrackedRun.observe
+    with mock.patch.object(
+        TrackedRun, "observe", lambda *args, **kwargs: spent.append(seconds(lambda: observe(*args, **kwargs)))
+    ):
+        options = {"max_steps": 2, "per_device_train_batch_size": 2, "max_length": 512, "packing": True}
+        trainer = trainer_of(
+            trl.SFTTrainer, trl.SFTConfig, as_chats(PAIRS), seed, [hfs.ForgettingCallback()], **options
+        )
+    return {"% of a step": 100 * sum(spent) / trainer.state.log_history[-1]["train_runtime"]}
+
+
+for name in sys.argv[1:] or ["likelihood", "prune", "preferences", "packing"]:
     runs = []
     for seed in range(3):
         runs.append(kept(f"chats/{name}-{seed}", partial(globals()[name], seed)))

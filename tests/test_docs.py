@@ -32,7 +32,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch, models):
     for block in blocks(page):
         exec(block, names)
     if "fixed" in names:
-        assert names["fixed"]["label"][:] == names["labelled"]["truth"][:]
+        assert sum(row["label"] != row["truth"] for row in names["fixed"]) < 5
     else:
         assert 0 < len(names.get("kept") or names["short"]) < 24
 

@@ -10,6 +10,7 @@ import tiny
 
 import hf_selection as hfs
 from hf_selection.data import recipe
+from hf_selection.pipelines.review import ReviewedFolder
 from hf_selection.publishing.folder import load_folder, read_manifest
 
 FORMATS = Path(__file__).parent / "formats"
@@ -82,3 +83,15 @@ def test_a_pruned_folder_with_a_comparison(tmp_path, command, models, version):
     assert manifest.comparison.runs["selected"][1].rows == 18
     assert "all rows, 2 steps" in command("compare", folder, "--model", models["bert"], "--seeds", 1)
     assert (read_manifest(folder).steps, len(load_folder(folder)["train"])) == (manifest.steps, 20)
+
+
+def test_an_audited_folder_with_its_verdicts(tmp_path):
+    folder = shutil.copytree(FORMATS / "audited-2", tmp_path / "folder")
+    manifest = read_manifest(folder)
+    assert [step.call for step in manifest.steps] == ["check_labels", "relabel", "audit"]
+    assert manifest.relabelling.estimate.rows >= 10
+    labels = load_folder(folder)["train"]["label"][:]
+    reviewed = ReviewedFolder(folder)
+    assert (reviewed.session.verified.sum(), reviewed.session.verdicts_of_other_rows) == (44, 0)
+    reviewed.write()
+    assert load_folder(folder)["train"]["label"][:] == labels

@@ -149,3 +149,15 @@ def test_deepspeed(tmp_path, python, models, stage):
     script = SCRIPTS / "zero_training.py", tmp_path, models["llama"], stage
     assert python(*script, processes=2, variables={"DS_ACCELERATOR": "cpu"}).stdout.count("agreed") == 2
     assert AutoModelForCausalLM.from_pretrained(tmp_path / "model").lm_head.weight.shape == (tiny.SIZE, 16)
+
+
+def test_two_processes_audit_as_one_does(python, models, tmp_path):
+    tiny.mislabelled().to_json(tmp_path / "rows.jsonl")
+    errors = []
+    for count in (2, 1):
+        out = tmp_path / f"out-{count}"
+        words = "-m", "hf_selection", "audit", tmp_path / "rows.jsonl", "--out", out, "--model", models["bert"]
+        printed = python(*words, processes=count, variables={"HF_DATASETS_CACHE": f"{out}-cache"}).stdout
+        assert printed.count("Took the 200 rows") == 1
+        errors.append(load_dataset(str(out))["train"]["label_error"][:])
+    assert errors[0] == errors[1]

@@ -29,6 +29,8 @@ from hf_selection.runtime.files import file_digest
 AutoClass: TypeAlias = type[
     AutoModel | AutoModelForCausalLM | AutoModelForSeq2SeqLM | AutoModelForSequenceClassification
 ]
+# By revision. A recipe names no local path, but this process can still find a folder that it has loaded.
+_folders_seen: dict[str, Path] = {}
 
 
 @dataclass(init=False, eq=False)
@@ -43,8 +45,13 @@ class Checkpoint:
     revision: str
 
     def __init__(self, name: str | Path, revision: str | None = None) -> None:
-        self.name = str(name)
-        self.revision = _folder_digest(Path(name)) if Path(name).is_dir() else _commit(self.name, revision)
+        folder = _folders_seen.get(revision or "")
+        self.name = str(folder if folder and folder.is_dir() and _folder_digest(folder) == revision else name)
+        if Path(self.name).is_dir():
+            self.revision = _folder_digest(Path(self.name))
+            _folders_seen[self.revision] = Path(self.name).resolve()
+        else:
+            self.revision = _commit(self.name, revision)
 
     def __getstate__(self) -> dict[str, object]:
         return {"name": self.name, "revision": self.revision}

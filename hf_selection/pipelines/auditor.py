@@ -186,6 +186,7 @@ class Auditor:
         rows = keep_rows(self._train, keep)
         recall = RougeRecall(source, target, idf=True)
         choice = cheapest_that_separates(rows, recall, self._task.seed, self._task.model)
+        refuse_overwrite(rows, choice.scorer.output_names)
         rows, support = Support.measure(rows, choice.scorer, "auto", self._task.seed)
         self._change_train(with_part(self._train, rows, keep))
         is_mismatched = keep & ~support.rows_passing(self._train) & bool(support.mismatched)

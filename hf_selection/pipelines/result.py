@@ -91,7 +91,8 @@ class Result:
         manifest.source = loaded.name or manifest.source
         manifest.license = loaded.license or manifest.license
         if call is not None:
-            manifest.call = f"{recipe.as_code(recipe.steps_of(loaded.train))}\n{call}"
+            count = outcome.task.steps_before if isinstance(outcome.task, AuditTask) else None
+            manifest.call = f"{recipe.as_code(recipe.steps_of(loaded.train)[:count])}\n{call}"
         if not any(finding.kind == "leaks" for finding in findings):
             findings = [*findings, *leak_findings(manifest.leaked)]
         return cls(

@@ -106,8 +106,9 @@ class ReviewedFolder:
         train = with_columns(train, {str(name): self.session.verdict_column().take(places)})
         manifest = self._manifest
         loaded = Loaded(with_train(self._data, train), manifest.source, manifest.license)
+        call = manifest.call and manifest.call.splitlines()[-1]
         with cache.job():
-            result = Auditor(loaded, replace(self._task, verified=name, is_reviewed=True)).run(manifest.call)
+            result = Auditor(loaded, replace(self._task, verified=name, is_reviewed=True)).run(call)
         result.save(
             self._folder, license=manifest.license if manifest.license_is_stated else None, command=manifest.command
         )

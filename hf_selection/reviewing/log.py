@@ -1,5 +1,6 @@
 """The verdicts on a folder's rows, one JSON object a line. Lines are only ever added."""
 
+import contextlib
 import json
 import os
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from filelock import FileLock
 
-from hf_selection.data.stored import check_format, from_json, to_json
+from hf_selection.data.stored import Json, check_format, from_json, to_json
 
 FILE = "verdicts.jsonl"
 FORMAT = 1
@@ -39,24 +40,31 @@ class VerdictLog:
         lines = self._file.read_bytes().splitlines(keepends=True) if self._file.exists() else []
         entries = []
         for number, line in enumerate(lines, 1):
-            try:
-                stored = json.loads(line)
-            except ValueError:
-                if line.strip() and line.endswith(b"\n"):
-                    raise ValueError(f"{self._file}, line {number}: not valid JSON. Mend or delete the line.") from None
-                continue
-            check_format(stored.get("format", FORMAT), FORMAT, str(self._file))
-            entries.append(from_json(stored, Entry))
+            stored = _parsed(line)
+            if stored is not None:
+                check_format(stored.get("format", FORMAT), FORMAT, str(self._file))
+                entries.append(from_json(stored, Entry))
+            elif line.strip() and line.endswith(b"\n"):
+                raise ValueError(f"{self._file}, line {number}: not a JSON object. Mend or delete the line.")
         return entries
 
     def add(self, entries: list[Entry]) -> None:
         """They are on the disk when this returns."""
         with FileLock(self._file.with_name(f".{FILE}.lock")), self._file.open("a+b") as stream:
-            if stream.seek(0, os.SEEK_END) and stream.seek(-1, os.SEEK_END) >= 0 and stream.read(1) != b"\n":
-                entries = [*self.read(), *entries]
-                whole_lines = self._file.read_bytes().splitlines(keepends=True)[:-1]
-                entries = entries[sum(bool(line.strip()) for line in whole_lines) :]
-                stream.truncate(sum(map(len, whole_lines)))
+            stream.seek(0)
+            content = stream.read()
+            unfinished = content.rpartition(b"\n")[2]
+            if _parsed(unfinished) is not None:  # an editor left out the last line end
+                stream.write(b"\n")
+            else:
+                stream.truncate(len(content) - len(unfinished))
             stream.write("".join(f"{to_json(entry)}\n" for entry in entries).encode())
             stream.flush()
             os.fsync(stream.fileno())
+
+
+def _parsed(line: bytes) -> dict[str, Json] | None:
+    with contextlib.suppress(ValueError):
+        stored = json.loads(line)
+        return stored if isinstance(stored, dict) else None
+    return None

@@ -1,6 +1,7 @@
 """Choosing how to judge pairs, where the user has not."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from datasets import Dataset
@@ -9,9 +10,12 @@ from hf_selection.data import defaults
 from hf_selection.data.errors import NoEvidenceError
 from hf_selection.data.fields import folded
 from hf_selection.data.rows import Rows
-from hf_selection.scores.pairs import Judge, PairScorer
+from hf_selection.scores.pairs import Judge
 from hf_selection.scores.rouge import RougeRecall
 from hf_selection.selection.threshold import FEWEST_PAIRS, complete, find_threshold
+
+if TYPE_CHECKING:
+    from hf_selection.scores.similarity import Similarity
 
 _PAIRS_SAMPLED = 2000
 _PAPER_PASSES = 0.5  # of the pairs reach the paper's threshold in data like hers, where about 70% do
@@ -19,7 +23,7 @@ _PAPER_PASSES = 0.5  # of the pairs reach the paper's threshold in data like her
 
 @dataclass(frozen=True)
 class ScorerChoice:
-    scorer: PairScorer
+    scorer: "RougeRecall | Similarity"
     reason: str
 
 
@@ -50,7 +54,7 @@ def cheapest_that_separates(
     return ScorerChoice(weighted_recall, "by shared words, weighted by IDF, which tell real pairs from mismatched ones")
 
 
-def similarity_for(dataset: Dataset, source: str, target: str, model: str | None = None) -> PairScorer:
+def similarity_for(dataset: Dataset, source: str, target: str, model: str | None = None) -> "Similarity":
     """By default with the English encoder where both sides are English, as it is faster and better there."""
     from hf_selection.models.classification import default_encoder
     from hf_selection.scores.similarity import Similarity

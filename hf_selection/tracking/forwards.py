@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,6 +10,16 @@ from torch import Tensor
 from hf_selection.tracking.loaders import TaggedBatch, batches_in_use
 
 _NOT_INPUTS = ("label", "mask", "token_type", "position")  # too often alike in different rows to tell them apart
+
+
+class Pass(NamedTuple):
+    """One call of a module."""
+
+    module: torch.nn.Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, object]
+    outputs: object
+    learns: bool  # whether it was made with gradients
 
 
 def batch_behind(args: Sequence[object], kwargs: Mapping[str, object]) -> TaggedBatch | None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from hf_selection.tracking.errors import TrackingError
-from hf_selection.tracking.forwards import batch_behind
+from hf_selection.tracking.forwards import Pass, batch_behind
 from hf_selection.tracking.heads import Forward
 from hf_selection.tracking.loaders import TaggedBatch
 from hf_selection.tracking.readings import margin_and_loss, readings
@@ -24,20 +24,8 @@ class Objective:
 
     others: tuple[torch.nn.Module, ...] = ()
 
-    def watch(
-        self,
-        module: torch.nn.Module,
-        args: tuple[Any, ...],
-        kwargs: dict[str, object],
-        outputs: object,
-        *,
-        learns: bool,
-    ) -> Result | None:
-        """The result, once it is complete.
-
-        Args:
-            learns: Whether the pass was made with gradients.
-        """
+    def watch(self, seen: Pass) -> Result | None:
+        """The result, once it is complete."""
         raise NotImplementedError
 
 
@@ -60,17 +48,9 @@ def objective_of(trainer: Any) -> Objective | None:
 class _Rewards(Objective):
     """The batch holds the chosen answers, and then the rejected ones."""
 
-    def watch(
-        self,
-        module: torch.nn.Module,
-        args: tuple[Any, ...],
-        kwargs: dict[str, object],
-        outputs: object,
-        *,
-        learns: bool,
-    ) -> Result | None:
-        tagged = batch_behind(args, kwargs) if learns else None
-        rewards = Forward(outputs, None).output("logits")
+    def watch(self, seen: Pass) -> Result | None:
+        tagged = batch_behind(seen.args, seen.kwargs) if seen.learns else None
+        rewards = Forward(seen.outputs, None).output("logits")
         if tagged is None or rewards is None:
             return None
         return tagged, _of_margins(_chosen_over_rejected(rewards.float().reshape(-1), tagged))
@@ -85,26 +65,18 @@ class _ImplicitRewards(Objective):
         self._is_paired = is_paired
         self._pending: Result | None = None
 
-    def watch(
-        self,
-        module: torch.nn.Module,
-        args: tuple[Any, ...],
-        kwargs: dict[str, object],
-        outputs: object,
-        *,
-        learns: bool,
-    ) -> Result | None:
-        tagged = batch_behind(args, kwargs)
+    def watch(self, seen: Pass) -> Result | None:
+        tagged = batch_behind(seen.args, seen.kwargs)
         if tagged is None:
             return None
-        if learns:
-            self._pending = tagged, _answer_log_probabilities(outputs, tagged.batch)
+        if seen.learns:
+            self._pending = tagged, _answer_log_probabilities(seen.outputs, tagged.batch)
             names = ["ref_chosen_logps", "ref_rejected_logps"] if self._is_paired else ["ref_logps"]
             if names[0] not in tagged.batch:
                 return None
             reference = torch.cat([tagged.batch[name] for name in names])
         elif self._pending is not None and self._pending[0].batch is tagged.batch:
-            reference = _answer_log_probabilities(outputs, tagged.batch)
+            reference = _answer_log_probabilities(seen.outputs, tagged.batch)
         else:
             return None
         rewards = self._beta * (self._pending[1] - reference)
@@ -127,21 +99,13 @@ class _InBatchNegatives(Objective):
         self._similarity = loss.similarity_fct
         self._scale = loss.scale
 
-    def watch(
-        self,
-        module: torch.nn.Module,
-        args: tuple[Any, ...],
-        kwargs: dict[str, object],
-        outputs: object,
-        *,
-        learns: bool,
-    ) -> Result | None:
-        if module is not self._loss:
-            vectors = Forward(outputs, None).output("sentence_embedding")
-            self._vectors += [vectors.detach()] if learns and vectors is not None else []
+    def watch(self, seen: Pass) -> Result | None:
+        if seen.module is not self._loss:
+            vectors = Forward(seen.outputs, None).output("sentence_embedding")
+            self._vectors += [vectors.detach()] if seen.learns and vectors is not None else []
             return None
         vectors, self._vectors = torch.cat(self._vectors).float(), []
-        columns = args[0]
+        columns = seen.args[0]
         tagged = batch_behind(list(columns[0].values()), {})
         if tagged is None or len(vectors) != len(columns) * len(tagged.rows):
             return None

@@ -28,7 +28,7 @@ from hf_selection.runtime.board import disconnect_at_exit
 from hf_selection.tracking import checkpoints, loaders
 from hf_selection.tracking.caller import calling
 from hf_selection.tracking.errors import TrackingError
-from hf_selection.tracking.forwards import batch_behind
+from hf_selection.tracking.forwards import Pass, batch_behind
 from hf_selection.tracking.heads import Forward, Head
 from hf_selection.tracking.objectives import objective_of
 from hf_selection.tracking.observations import is_distributed
@@ -51,9 +51,9 @@ def _after_forward(
     model = module.module if isinstance(module, torch.nn.DataParallel) else module
     run = _runs.get(model)
     if run is not None and run.awaits_forward:
-        learns = torch.is_grad_enabled()
+        seen = Pass(model, args, kwargs, outputs, torch.is_grad_enabled())
         with torch.no_grad():
-            run.observe(model, args, kwargs, outputs, learns=learns)
+            run.observe(seen)
 
 
 class TrackedRun:
@@ -125,38 +125,30 @@ class TrackedRun:
         self._is_mid_step = True
         self.awaits_forward = True
 
-    def observe(
-        self,
-        model: torch.nn.Module,
-        args: tuple[object, ...],
-        kwargs: dict[str, object],
-        outputs: object,
-        *,
-        learns: bool,
-    ) -> None:
+    def observe(self, seen: Pass) -> None:
         """Take in a pass of the model, or of another module that its objective needs."""
         if self._objective is not None and self.tracker.head.correct is None:
-            result = self._objective.watch(model, args, kwargs, outputs, learns=learns)
+            result = self._objective.watch(seen)
             self._saw_other_inputs = result is None
             if result is not None:
                 self.tracker.record(result[0].rows, self._step, result[1])
                 self._finish(result[0])
-        elif learns:
-            self._observe_alone(model, args, kwargs, outputs)
+        elif seen.learns:
+            self._observe_alone(seen)
 
-    def _observe_alone(
-        self, model: torch.nn.Module, args: tuple[object, ...], kwargs: dict[str, object], outputs: object
-    ) -> None:
-        tagged = batch_behind(args, kwargs)
+    def _observe_alone(self, seen: Pass) -> None:
+        tagged = batch_behind(seen.args, seen.kwargs)
         self._saw_other_inputs = tagged is None
         if tagged is None:
             return
-        inputs = dict(tagged.batch) | {name: value for name, value in kwargs.items() if isinstance(value, Tensor)}
+        inputs = dict(tagged.batch) | {name: value for name, value in seen.kwargs.items() if isinstance(value, Tensor)}
         rows = tagged.rows
         lengths = None if tagged.lengths is None else [tagged.lengths]
         if self.packs is not None:
             rows, lengths = self.packs.rows_in(rows, len(inputs[INPUT_IDS]))
-        self.tracker.observe(rows, self._step, Forward(outputs, self._labels(inputs), model, inputs, lengths))
+        self.tracker.observe(
+            rows, self._step, Forward(seen.outputs, self._labels(inputs), seen.module, inputs, lengths)
+        )
         self._finish(tagged)
 
     def _finish(self, tagged: loaders.TaggedBatch) -> None:
