@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-gpu lint benchmark
+.PHONY: demo test test-gpu lint docs benchmark
 
 demo: .venv/package
 	$(BIN)/hf-selection audit examples/tickets --out demo-audit
@@ -18,6 +18,9 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/dev
+	$(BIN)/mkdocs build
 
 benchmark: .venv/benchmarks
 	$(BIN)/python benchmarks/run.py

@@ -18,9 +18,8 @@ from hf_selection.data.defaults import OVERLAP
 from hf_selection.text.tokenizer import Tokenizer
 
 
-def edited(text, kind, rng):
-    words = text.split() if " " in text[:40] else list(text)
-    gap = " " if " " in text[:40] else ""
+def edited(text, kind, rng, gap):
+    words = text.split(gap) if gap else list(text)
     if kind == 0:
         words[rng.integers(len(words))] = "changed"
     return text.upper() if kind == 1 else gap.join(words[: int(0.85 * len(words))] if kind == 2 else words)
@@ -31,7 +30,7 @@ def planted(name, split):
     texts = corpus(name, split)["abstract"][:]
     rng = np.random.default_rng(0)
     originals = np.arange(0, len(texts), 10)
-    copies = [edited(texts[row], number % 3, rng) for number, row in enumerate(originals)]
+    copies = [edited(texts[row], number % 3, rng, "" if name == "csl" else " ") for number, row in enumerate(originals)]
     return datasets.Dataset.from_dict({"text": texts + copies}), originals
 
 
@@ -62,10 +61,10 @@ def word_pairs(text):
     return list(map(" ".join, pairwise(words)))
 
 
-def by_rensa(rows, shingles=word_pairs):
+def by_rensa(rows, shingles=word_pairs, sketch=rensa.RMinHash.digest_matrix_from_token_sets_rho, bands=8):
     """Its batch calls give only whether a row has a copy, and confirm nothing."""
-    matrix = rensa.RMinHash.digest_matrix_from_token_sets_rho([shingles(text) for text in rows["text"][:]], 64, 0)
-    return rensa.RMinHashLSH(OVERLAP, 64, 8).query_duplicate_flags_matrix_one_shot(matrix)
+    matrix = sketch([shingles(text) for text in rows["text"][:]], 64, 0)
+    return rensa.RMinHashLSH(OVERLAP, 64, bands).query_duplicate_flags_matrix_one_shot(matrix)
 
 
 def by_datasketch(rows):
@@ -106,8 +105,8 @@ def speed():
     rows, originals = planted("arxiv", "train")
     actions = {
         "ours": lambda: ours(rows),
-        "rensa, pairs of words": lambda: by_rensa(rows),
-        "rensa, single words": lambda: by_rensa(rows, lambda text: text.lower().split()),
+        "rensa": lambda: by_rensa(rows, sketch=rensa.RMinHash.digest_matrix_from_token_sets, bands=16),
+        "rensa, its fastest sketch, single words": lambda: by_rensa(rows, lambda text: text.lower().split()),
         "datasketch": lambda: by_datasketch(rows),
     }
     found = {name: action() for name, action in actions.items()}

@@ -18,6 +18,7 @@ def blocks(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_the_code_runs(page, tmp_path, monkeypatch, models):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     tokenizer = tiny.tokenizer()
     rows = tiny.labelled(24).class_encode_column("label").map(lambda row: tokenizer(row["text"]))
     names = {"pairs": tiny.pairs(24), "rows": rows, "held_out": rows, "tokenizer": tokenizer}

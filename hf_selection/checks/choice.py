@@ -6,11 +6,15 @@ import numpy as np
 from scipy.optimize import minimize
 
 TINY = 1e-30
+_SHORT_LINE = 32
+_STOPPING = {"ftol": 1e-3, "maxfun": 300}
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:
     """Over each line. Very small values are raised, as numbers too near zero slow a processor down manyfold."""
-    shifted = scores - scores.max(1, keepdims=True)
+    # NumPy is slow to reduce many short lines.
+    highest = np.ascontiguousarray(scores.T).max(0) if scores.shape[1] <= _SHORT_LINE else scores.max(1)
+    shifted = scores - highest[:, None]
     values = np.exp(np.maximum(shifted, -30, out=shifted), out=shifted)
     return normalized(values)
 
@@ -95,7 +99,8 @@ def fit_choice(options: Options, likelihoods: np.ndarray, prior: Prior, counts: 
         return pull @ (values - centre) / 2 - item_counts @ np.log(evidence), gradient + pull
 
     bounds = None if prior.lowest is None else [(prior.lowest if one else None, None) for one in is_weight]
-    best = minimize(loss_and_gradient, centre, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-6}).x
+    # L-BFGS-B would wake SciPy's own BLAS threads, which then compete with NumPy's.
+    best = minimize(loss_and_gradient, centre, jac=True, method="TNC", bounds=bounds, options=_STOPPING).x
     weights, *found = np.split(best, cuts)
     biases = [values.copy() for values in prior.centre.biases]
     for values, (used, _), part in zip(biases, numbered, found):

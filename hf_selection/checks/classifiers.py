@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.sparse import csr_array
 
 from hf_selection.checks.features import Items
@@ -61,7 +60,7 @@ class VectorSpace:
         identity = np.eye(len(covariance))
         sphere = (np.trace(covariance) / len(covariance) + 1e-12) * identity
         root = np.linalg.cholesky((1 - _SHRINKAGE) * covariance + _SHRINKAGE * sphere)
-        self._whitening = solve_triangular(root, identity, lower=True).T.astype(np.float32)
+        self._whitening = np.linalg.inv(root).T.astype(np.float32)
         self._points = centred @ self._whitening
         self._squares = np.einsum("ij,ij->i", self._points, self._points)[:, None]
         self._leverage = np.minimum((1 - _SHRINKAGE) * self._squares / len(vectors), 0.9)

@@ -46,7 +46,7 @@ def find_duplicates(
     Raises:
         ValueError: A column is missing, holds no text, or would be replaced.
 
-    Example:
+    Examples:
         >>> rows = Dataset.from_dict({"text": ["Where is my card?", "Lost my PIN", "where is my card"]})
         >>> find_duplicates(rows)["duplicate_group"][:]
         [0, None, 0]

@@ -60,12 +60,15 @@ class Split:
         return cls(rows, settings, items, targets.read(rows, settings.label), has_content)
 
     @cached_property
+    def content_keys(self) -> dict[str, np.ndarray]:
+        """Of the columns that say what a row is: its texts, or else its vector."""
+        names = self.settings.text or filter(None, [self.settings.vectors])
+        return {name: column_keys(self.rows, name) for name in names}
+
+    @cached_property
     def keys(self) -> np.ndarray:
-        """A key for each row, from what it is judged by."""
-        names = self.settings.text or ([self.settings.vectors] if self.settings.vectors else [])
-        return distinct_keys(
-            combine(np.zeros(len(self.rows), np.uint64), *(column_keys(self.rows, one) for one in names))
-        )
+        """A key of its own for each row. Verdicts are stored by these, so they must never change."""
+        return distinct_keys(combine(np.zeros(len(self.rows), np.uint64), *self.content_keys.values()))
 
     @cached_property
     def draws(self) -> Draws:

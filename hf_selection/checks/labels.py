@@ -115,7 +115,7 @@ def checked(data: Data, inspection: Inspection) -> Data:
                 columns=list(columns[name]),
                 threshold=assessment.threshold,
                 estimate=assessor.estimate(verdicts, all_random=settings.verified_at_random),
-                checksum=checksum(splits[name], settings),
+                checksum=checksum(splits[name], settings, assessor.split.content_keys),
             )
 
     def with_results(name: str, split: Dataset) -> Dataset:
@@ -127,9 +127,14 @@ def checked(data: Data, inspection: Inspection) -> Data:
     return like(data, {name: with_results(name, split) for name, split in splits.items()})
 
 
-def checksum(train: Dataset, settings: CheckSettings) -> str:
-    """A digest of all that the check read of the rows, whatever their order."""
-    keys = combine(*(column_keys(train, name) for name in settings.inputs), np.zeros(len(train), np.uint64))
+def checksum(train: Dataset, settings: CheckSettings, known: dict[str, np.ndarray] | None = None) -> str:
+    """A digest of all that the check read of the rows, whatever their order.
+
+    Args:
+        known: The keys of some columns, if they are at hand.
+    """
+    columns = (known[name] if known and name in known else column_keys(train, name) for name in settings.inputs)
+    keys = combine(*columns, np.zeros(len(train), np.uint64))
     return f"{keys.sum(dtype=np.uint64):016x}"
 
 

@@ -3,6 +3,8 @@
 Tracking state holds these keys, so they are part of its format and must never change.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -33,11 +35,18 @@ def column_keys(dataset: Dataset, name: str) -> np.ndarray:
 def value_keys(column: Column) -> np.ndarray:
     """The key of each value. The width of numbers and offsets, and the order of an object's fields, do not count."""
     if isinstance(column, pa.ChunkedArray):
-        return np.concatenate([np.zeros(0, np.uint64), *map(value_keys, column.chunks)])
+        return np.concatenate([np.zeros(0, np.uint64), *map(value_keys, _in_parts(column))])
     keys = _keys_of_present_values(column)
     if column.null_count:
         keys[column.is_null().to_numpy(zero_copy_only=False)] = _NULL
     return keys
+
+
+def _in_parts(column: pa.ChunkedArray) -> Iterator[pa.Array]:
+    """Lists are cut into parts of a bounded size, as each of their items gets a key first."""
+    for chunk in column.chunks:
+        rows = len(chunk) * _CHUNK_BYTES // (chunk.nbytes + 1) + 1 if is_list(chunk.type) else len(chunk) + 1
+        yield from (chunk.slice(start, rows) for start in range(0, len(chunk), rows))
 
 
 def combine(first: np.ndarray, *others: np.ndarray) -> np.ndarray:
@@ -73,7 +82,8 @@ def _keys_of_present_values(array: pa.Array) -> np.ndarray:
 
 def _as_numpy(array: pa.Array, kind: pa.DataType) -> np.ndarray:
     """A number is its own key."""
-    numbers = pc.fill_null(array.cast(kind, safe=False), 0)
+    numbers = array.cast(kind, safe=False)
+    numbers = pc.fill_null(numbers, 0) if numbers.null_count else numbers
     return numbers.to_numpy(zero_copy_only=False, writable=True).view(np.uint64)
 
 

@@ -45,7 +45,7 @@ def templated(tokenizer: PreTrainedTokenizerBase, prompt: Prompt) -> str:
 
 def answer_header(tokenizer: PreTrainedTokenizerBase) -> list[int]:
     """The tokens that the chat template puts before an answer. None where it has none, or there is no template."""
-    with contextlib.suppress(jinja2.TemplateError, ValueError):
+    with contextlib.suppress(jinja2.TemplateError, TypeError, ValueError):
         before = str(tokenizer.apply_chat_template(as_chat("a"), tokenize=False))
         return tokenizer.encode(templated(tokenizer, "a").partition(before)[2], add_special_tokens=False)
     return []

@@ -54,7 +54,7 @@ def audit(
     Raises:
         ValueError: The data cannot be read, or its columns fit no kind of data or several.
 
-    Example:
+    Examples:
         >>> from datasets import Dataset
         >>> rows = Dataset.from_dict({"text": ["Where is my card?", "", "where is my card"]})
         >>> audit(rows, fix=True).removed["reason"][:]

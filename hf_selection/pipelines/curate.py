@@ -106,7 +106,7 @@ def curate(
     Raises:
         ValueError: The data cannot be read, a column is missing, the arguments do not go together, or no row passes.
 
-    Example:
+    Examples:
         >>> pairs = Dataset.from_dict({"abstract": ["We prune networks."] * 2, "title": ["Pruning networks", "Cats"]})
         >>> curate(pairs).removed["reason"][:]
         ['rouge_recall under 0.8']

@@ -28,7 +28,7 @@ class Scorer:
         shared: Whether the processes of a launch divide the rows among them. Set it only if `settings` names everything
             that decides the values. Otherwise each process scores all rows, as with `map`.
 
-    Example:
+    Examples:
         >>> from hf_selection import score
         >>> class Length(Scorer):
         ...     inputs = ["title"]

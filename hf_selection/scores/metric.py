@@ -68,7 +68,7 @@ class TitleQuality(evaluate.Metric):
         stem, language, tokenizer: As for `RougeRecall`.
         kwargs: For `evaluate.Metric`.
 
-    Example:
+    Examples:
         >>> TitleQuality().compute(predictions=["Sparse models"], references=["Sparse model"], sources=["Dense nets."])
         {'rouge1': 1.0, 'rouge2': 1.0, 'rougeL': 1.0, 'unsupported': 1.0}
     """

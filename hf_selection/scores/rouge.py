@@ -28,7 +28,7 @@ class RougeRecall(TokenScorer):
     Raises:
         ValueError: There is no stemmer for `language`, or it is given with `stem=False` or a `tokenizer`.
 
-    Example:
+    Examples:
         >>> RougeRecall()({"abstract": ["We prune large networks."], "title": ["Pruning a large network"]})
         {'rouge_recall': array([0.75])}
     """

@@ -37,7 +37,7 @@ def score(dataset: AnyData, *scorers: Scorer | ScoringFunction) -> AnyData:
     Raises:
         ValueError: An input column is missing or has the wrong type, or a new column would replace one of yours.
 
-    Example:
+    Examples:
         >>> from hf_selection import RougeRecall
         >>> rows = Dataset.from_dict({"abstract": ["We prune large networks."], "title": ["Pruning networks"]})
         >>> score(rows, RougeRecall())[0]["rouge_recall"]

@@ -32,7 +32,7 @@ class _AtLeast:
 def at_least(column: str, value: float) -> _AtLeast:
     """A function for `filter(..., batched=True)` that keeps rows whose `column` is `value` or more, and never null.
 
-    Example:
+    Examples:
         >>> scored = Dataset.from_dict({"rouge_recall": [0.5, 0.8, None]})
         >>> scored.filter(at_least("rouge_recall", 0.8), batched=True)["rouge_recall"][:]
         [0.8]
@@ -70,7 +70,7 @@ def select(
     Raises:
         ValueError: The arguments do not go together, or the column is missing, holds no numbers, or is all null.
 
-    Example:
+    Examples:
         >>> select(Dataset.from_dict({"loss": [0.9, 0.1, 0.5, 0.3]}), "loss", fraction=0.5, keep="lowest")["loss"][:]
         [0.1, 0.3]
     """

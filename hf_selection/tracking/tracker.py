@@ -50,7 +50,7 @@ class Tracker:
         shift: Whether each position predicts the next label. By default this is read from the model's own loss.
         tokenizer: The one that made the set's `input_ids`, so that `add_columns` also knows the raw rows.
 
-    Example:
+    Examples:
         >>> tracker = Tracker(3)
         >>> tracker.update([2, 0], torch.tensor([[2.0, 0.0], [2.0, 0.0]]), torch.tensor([0, 1]))
         >>> tracker.add_columns(Dataset.from_dict({"text": ["a", "b", "c"]}))["learned"][:]

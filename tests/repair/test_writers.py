@@ -221,3 +221,16 @@ def test_against_transformers_serve(tmp_path, address):
         expected.append(tokenizer.decode(answer, skip_special_tokens=True) if len(answer) < 100 else "")
     assert [text.strip() for text in written] == expected
     assert any(expected)
+
+
+def test_curate_trains_a_chat_model_by_its_template(tmp_path):
+    trainers.llama().save_pretrained(tmp_path)
+    tiny.chat_tokenizer().save_pretrained(tmp_path)
+    rows = tiny.chats()
+    result = hfs.curate(rows, source="messages", threshold=0.01, regenerate=tmp_path, epochs=1, on_unsupported="keep")
+    assert [chat[0] for chat in result.data["messages"]] == [chat[0] for chat in rows["messages"]]
+    assert recipe.steps_of(result.data)[-1].settings.chat
+    batch = hfs.MaskingCollator(result.tokenizer, result.model, source="messages.prompt", target="messages.answer")(
+        [rows[0]]
+    )
+    assert batch["input_ids"][0].tolist() == result.tokenizer.apply_chat_template(rows[0]["messages"])["input_ids"]
