@@ -30,8 +30,7 @@ from hf_selection.repair.relabel import relabel
 from hf_selection.scores.rouge import RougeRecall
 from hf_selection.selection.pairing import cheapest_that_separates
 from hf_selection.selection.reasons import Reasons
-from hf_selection.selection.support import Support, rows_with_text
-from hf_selection.selection.threshold import FEWEST_PAIRS
+from hf_selection.selection.support import Support, rows_with_text, with_specific_targets
 
 _ROWS_QUOTED = 8
 _CHARACTERS = 240
@@ -181,13 +180,11 @@ class Auditor:
 
     def _check_pairs(self, source: str, target: str) -> Dataset:
         keep = self._reasons.keep
-        if keep.sum() < FEWEST_PAIRS:
-            raise NoEvidenceError(f"That takes {FEWEST_PAIRS} different ones.")
         rows = keep_rows(self._train, keep)
         recall = RougeRecall(source, target, idf=True)
-        choice = cheapest_that_separates(rows, recall, self._task.seed, self._task.model)
+        choice = cheapest_that_separates(with_specific_targets(rows, target), recall, self._task.seed, self._task.model)
         refuse_overwrite(rows, choice.scorer.output_names)
-        rows, support = Support.measure(rows, choice.scorer, "auto", self._task.seed)
+        rows, support = Support.of_specific_targets(rows, choice.scorer, self._task.seed)
         self._change_train(with_part(self._train, rows, keep))
         is_mismatched = keep & ~support.rows_passing(self._train) & bool(support.mismatched)
         self._reasons.remove(is_mismatched, support.failure)

@@ -36,6 +36,7 @@ from hf_selection.selection.support import (
     ThresholdOption,
     complete_pairs,
     rows_where,
+    with_specific_targets,
 )
 from hf_selection.text.arrays import has_words
 
@@ -210,7 +211,10 @@ class _Job:
             settings = self._with_chosen_scorer(settings)
         scorer = settings.pair_scorer(train, self.source, self.target)
         refuse_overwrite(train, scorer.output_names if isinstance(scorer, Scorer) else [])
-        scored, support = Support.measure(train, scorer, settings.threshold, settings.seed)
+        if self.settings.threshold is None and settings.threshold == "auto":  # the user asked for neither
+            scored, support = Support.of_specific_targets(train, scorer, settings.seed)
+        else:
+            scored, support = Support.measure(train, scorer, settings.threshold, settings.seed)
         self.reasons.remove(~support.rows_passing(scored), support.failure)
         if not self.reasons.keep.any():
             raise ValueError(
@@ -224,7 +228,8 @@ class _Job:
         recall = partial(RougeRecall, self.source, self.target, stem=settings.stem, language=settings.language)
         if settings.threshold is None and is_like_the_paper(train, recall()):
             return settings
-        choice = cheapest_that_separates(train, recall(idf=True), settings.seed)
+        rows = train if settings.threshold else with_specific_targets(train, self.target)
+        choice = cheapest_that_separates(rows, recall(idf=True), settings.seed)
         why = (
             "" if settings.threshold else f"Most targets use too few of their sources' words for {defaults.THRESHOLD}. "
         )

@@ -136,6 +136,9 @@ def test_mismatched_and_cut_answers_and_ties():
     answers = [f"As for {' '.join(prompt.split()[:9])}, yes." for prompt in prompts]
     answers[:10] = answers[9::-1]
     answers[20] = answers[20].removesuffix(", yes.")
+    answers[100:150] = (
+        ["Yes."] * 10 + ["I cannot help with that."] * 20 + list(map(str, range(20)))
+    )  # none is mismatched
     rejected = ["No."] * 199 + answers[-1:]
     result = hfs.audit(Dataset.from_dict({"prompt": prompts, "chosen": answers, "rejected": rejected}), fix=True)
     assert counts(result) == {"layout": 200, "no_preference": 1, "cut_short": 1, "mismatched": 10}

@@ -1,8 +1,12 @@
 import json
 import re
 import shutil
+import signal
+import subprocess
+import sys
 
 import openpyxl
+import psutil
 import pytest
 import tiny
 from datasets import concatenate_datasets, load_dataset
@@ -145,3 +149,16 @@ def test_a_review_goes_on_after_a_crash(folder, models):
 def test_a_folder_without_labels_is_refused(tmp_path, command):
     hfs.curate(tiny.pairs()).save(tmp_path / "out")
     assert "holds no checked labels" in command("review", tmp_path / "out", fails=True)
+
+
+def test_the_command_serves_on_the_loopback_address_until_it_is_interrupted(folder, models):
+    words = [sys.executable, "-m", "hf_selection", "review", folder, "--model", models["bert"]]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as served:
+        try:
+            assert served.stdout.readline().startswith("Open http://127.0.0.1:")
+            sockets = psutil.Process(served.pid).net_connections()
+            assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
+            served.send_signal(signal.SIGINT)
+            assert "verdicts are saved" in served.communicate(timeout=60)[0]
+        finally:
+            served.kill()
