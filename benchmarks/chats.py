@@ -73,7 +73,7 @@ def likelihood(seed):
         "swapped: precision": average_precision_score(is_planted, -gains),
         "F1 of auto": 2 * flagged[rows].sum() / (flagged.sum() + len(rows)),
         "cut short: precision": average_precision_score(is_planted, end_losses),
-        "F1 of stops_short": 2 * (end_losses[rows] >= 6).sum() / ((end_losses >= 6).sum() + len(rows)),
+        "F1 of stops_short": 2 * (end_losses[rows] >= 5).sum() / ((end_losses >= 5).sum() + len(rows)),
         "real hallucinations": average_precision_score(
             PAIRS["is_error"][:], -np.array(scored_clean()["source_gain"][:])
         ),

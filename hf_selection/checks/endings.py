@@ -10,7 +10,8 @@ from hf_selection.text.arrays import Column, as_text
 _LONG_BYTES = 60  # a shorter answer may well be a bare phrase
 _USUAL_SHARE = 0.6
 # Prose on the last line, which ends in a word or a comma. The items of a list and the lines of code may end so.
-_OPEN_PROSE = r"(^|\n)[^\s\d*#|>•+-][^\n]{40,}[\pL\pM\pN,;，、]\s*$|[,，、]\s*$|[.!?。] [^\n]*[\pL\pM]\s*$"
+_OPEN_PROSE = r"(^|\n)[^\s\d*#|>•+-][^\n]{40,}[\pL\pM\pN]\s*$|[,，、]\s*$"
+_TAG_OR_LINK = r"(#|@|://)\S+\s*$"
 
 
 def cut_short(dataset: Dataset, column: str) -> np.ndarray:
@@ -24,7 +25,8 @@ def cut_short(dataset: Dataset, column: str) -> np.ndarray:
 def ends_openly(column: Column) -> np.ndarray:
     text = as_text(column)
     is_in_code = pc.count_substring(text, "```").to_numpy() % 2 == 1
-    return is_in_code | pc.match_substring_regex(text, _OPEN_PROSE).to_numpy(zero_copy_only=False)
+    is_in_sentence = pc.and_not(*(pc.match_substring_regex(text, pattern) for pattern in (_OPEN_PROSE, _TAG_OR_LINK)))
+    return is_in_code | is_in_sentence.to_numpy(zero_copy_only=False)
 
 
 def _is_long(column: Column) -> np.ndarray:

@@ -27,6 +27,14 @@ class Exchange:
     answer: list[int]
 
 
+@dataclass(frozen=True)
+class Losses:
+    """The cross-entropy of each token of an answer, and that of ending the answer or the line at its last token."""
+
+    tokens: np.ndarray
+    stopping: float
+
+
 class LanguageModel(Pretrained):
     """It reads a prompt through its chat template, if it has one.
 
@@ -63,17 +71,22 @@ class LanguageModel(Pretrained):
         rows = self.tokenizer(answers, add_special_tokens=False, verbose=False)["input_ids"]
         return rows if self.end is None else [[*ids, self.end] for ids in rows]
 
-    def losses(self, exchanges: list[Exchange]) -> list[np.ndarray]:
-        """The cross-entropy of each token of each answer."""
+    def losses(self, exchanges: list[Exchange]) -> list[Losses]:
         model = self._model  # loaded here, as a batch that runs out of memory is taken to be too large
         costs = [len(one.prompt) + len(one.answer) for one in exchanges]
         return self._batcher.run(lambda batch: self._batch(model, [exchanges[row] for row in batch]), costs)
 
     @cached_property
+    def _stops(self) -> list[int]:
+        """The tokens that end an answer or a line. A complete list could go on, but not on the same line."""
+        texts = self.tokenizer.batch_decode([[token] for token in range(len(self.tokenizer))])
+        return [token for token, text in enumerate(texts) if token == self.end or text.lstrip(" ").startswith("\n")]
+
+    @cached_property
     def _batcher(self) -> Batcher:
         return Batcher(min(_MOST_TOKENS_AT_ONCE, devices.token_budget(devices.default_device()) // 4))
 
-    def _batch(self, model: Any, exchanges: list[Exchange]) -> list[np.ndarray]:
+    def _batch(self, model: Any, exchanges: list[Exchange]) -> list[Losses]:
         padding = self.tokenizer.pad_token_id or 0
         prompts = [one.prompt for one in exchanges]
         if self.config.is_encoder_decoder:
@@ -101,4 +114,6 @@ class LanguageModel(Pretrained):
         losses = torch.cat(
             [torch.nn.functional.cross_entropy(one.float(), gold, reduction="none") for one, gold in parts]
         )
-        return np.split(losses.cpu().numpy(), np.cumsum(lengths)[:-1])
+        ends = np.cumsum(lengths)
+        stopping = -logits[ends - 1].float().log_softmax(1)[:, self._stops].logsumexp(1)
+        return list(map(Losses, np.split(losses.cpu().numpy(), ends[:-1]), stopping.tolist()))

@@ -17,7 +17,7 @@ from hf_selection.scores.base import TableScorer
 from hf_selection.text.arrays import as_text, has_text
 
 _OPENING = 64  # tokens of the target over which the gain is taken. Later ones follow from these.
-_UNLIKELY_END = 6.0  # the loss of the end token from which a target stops short
+_UNLIKELY_END = 5.0  # the `end_loss` from which a target stops short
 _OUTPUTS = pa.schema(
     {"source_gain": pa.float64(), "target_loss": pa.float64(), "end_loss": pa.float64(), "stops_short": pa.bool_()}
 )
@@ -28,8 +28,8 @@ class Likelihood(TableScorer):
 
     `target_loss` is the target's mean loss given the source, which is also high for a good answer to a hard question.
     `source_gain` is how much lower the loss of the target's first 64 tokens is with the source than without. Near or
-    under 0, the target belongs to some other source. `end_loss` is the loss of ending where the target does, and
-    `stops_short` says that it is high. A row without a source or a target gets a gain of 0, and nulls.
+    under 0, the target belongs to some other source. `end_loss` is the loss of ending the text or the line
+    there, and `stops_short` says that it is high. A row without a source or a target gets a gain of 0, and nulls.
 
     Args:
         source: The column of prompts, as texts or lists of messages; or without `target`, of whole chats, whose last
@@ -99,8 +99,8 @@ class Likelihood(TableScorer):
         unprompted = dict(zip(openings, model.losses([self._fitted(no_prompt, list(one)) for one in openings])))
         measured = []
         for exchange, losses in zip(exchanges, model.losses(exchanges)):
-            gain = unprompted[tuple(exchange.answer[:_OPENING])].mean() - losses[:_OPENING].mean()
-            measured.append((gain, losses.mean(), losses[-1]))
+            gain = unprompted[tuple(exchange.answer[:_OPENING])].tokens.mean() - losses.tokens[:_OPENING].mean()
+            measured.append((gain, losses.tokens.mean(), losses.stopping))
         return measured
 
     def _fitted(self, prompt: list[int], answer: list[int]) -> Exchange:

@@ -9,7 +9,7 @@ from hf_selection.selection.select import scores_of
 
 _DOUBTFUL = 0.5  # of the class's median confidence
 _LITTLE_GAIN = 0.25  # of the median
-_SET_ASIDE = 0.25
+_SET_ASIDE = 1 / 3
 _ROWS_A_PERIOD = 100
 _MOST_PERIODS = 50
 
@@ -34,7 +34,7 @@ def suspects_without_labels(dataset: Dataset) -> np.ndarray:
     """Rows that may be hard only because they are wrong, by the best evidence that the columns hold.
 
     A wrong answer surprises a model in its first words, where a hard one does throughout. Still, the two overlap, so
-    without `source_gain` a whole quarter of the rows is set aside.
+    without `source_gain` a whole third of the rows is set aside.
     """
     gain, opening, margin, preferred = (
         read_numbers(dataset, name) if name in dataset.column_names else np.full(len(dataset), np.nan)

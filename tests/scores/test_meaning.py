@@ -37,7 +37,14 @@ def test_likelihood_of_chats_matches_the_models_own_loss(tmp_path):
         prompts = [[question], [{"role": "user", "content": ""}]]
         prompts = [tokenizer.apply_chat_template(one, add_generation_prompt=True)["input_ids"] for one in prompts]
         given, alone = (trainers.token_losses(model, one, [*tokenizer.encode(answer["content"]), 2]) for one in prompts)
-        expected = given.mean().item(), (alone - given).mean().item(), given[-1].item()
+        line_end = trainers.token_losses(
+            model, prompts[0], [*tokenizer.encode(answer["content"]), tiny.VOCABULARY["\n"]]
+        )
+        expected = (
+            given.mean().item(),
+            (alone - given).mean().item(),
+            -torch.logaddexp(-given[-1], -line_end[-1]).item(),
+        )
         assert (row["target_loss"], row["source_gain"], row["end_loss"]) == pytest.approx(expected, abs=1e-4)
     assert (scored[5]["source_gain"], scored[5]["target_loss"], scored[5]["stops_short"]) == (0, None, None)
     assert scored["messages"][:] == rows["messages"][:]
