@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from datasets import Dataset
+from datasets import Audio, Dataset, Image, Video
 
 from hf_selection.checks import labels
 from hf_selection.checks.duplicates import COPY, LEAK, Duplicates
@@ -62,7 +62,8 @@ class Auditor:
             self._on_finding(finding)
         self._note("layout", len(self._train), f"Took the {len(self._train):,} rows of train for {layout}.")
         self._change_train(with_columns(self._train, row_ids(self._train)))
-        if layout.text:
+        shows_more = layout.vectors is not None or _has_media(self._train)
+        if layout.text and not shows_more:  # otherwise rows with the same text, or with none, may show different things
             self._check_content()
             self._check_copies()
         if layout.pair and layout.kind != "pairs":
@@ -98,7 +99,7 @@ class Auditor:
         needed = [[name] for name in layout.pair or []] or [layout.text]
         if layout.kind == "preferences":
             needed = [[name] for name in layout.text[-2:]]
-        for names in needed if layout.vectors is None else []:
+        for names in needed:
             self._reasons.remove(~rows_with_text(train, names), f"no {names[0]}")
         if not self._reasons.keep.any():
             raise ValueError(f"No row is complete as {layout}. Name the columns with `text=`, `source=` and `target=`.")
@@ -111,8 +112,6 @@ class Auditor:
 
     def _check_copies(self) -> None:
         layout = self._layout
-        if layout.vectors is not None:  # rows with the same text may show different things
-            return
         splits = {
             name: rows for name, rows in self._splits.items() if all(has_text_column(rows, one) for one in layout.text)
         }
@@ -225,3 +224,8 @@ class Auditor:
     def _note(self, kind: str, count: int, summary: str, details: list[str] | None = None) -> None:
         self._findings.append(Finding(kind, count, summary, details or []))
         self._on_finding(self._findings[-1])
+
+
+def _has_media(dataset: Dataset) -> bool:
+    features = (getattr(feature, "feature", feature) for feature in dataset.features.values())  # lists of them too
+    return any(isinstance(feature, Image | Audio | Video) for feature in features)

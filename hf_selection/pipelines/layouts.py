@@ -122,9 +122,8 @@ class _Columns:
 
     def pairs(self) -> list[Layout]:
         answers = [names for names in map(self.texts, _ANSWERS) if len(names) == 2]
-        for names in answers:
-            if names[0].strip().lower() == "instruction":  # Alpaca and Dolly give what it is about apart
-                names[0] = "+".join([names[0], *self.texts(["input", "context"])])
+        for names in answers:  # Alpaca, Dolly and sets of questions give what the prompt is about apart
+            names[0] = "+".join([names[0], *self.texts(["input", "context"])])
         found = answers or [names for names in map(self.texts, _PAIRS) if len(names) == 2]
         for name in self.present(["translation"]):
             kind = self._train.data.schema.field(name).type

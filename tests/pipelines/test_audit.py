@@ -123,6 +123,8 @@ def test_images_show_as_thumbnails():
         .cast_column("image", Image())
     )
     checked = hfs.check_labels(rows, vectors="vector")
+    questions = rows.select_columns("image").add_column("text", ["What is this?"] * 60)
+    assert len(hfs.audit(questions, fix=True).removed) == 0
     assert (
         hfs.report(checked).html.count('<img src="data:image/jpeg')
         == np.sum(np.array(checked["label_error"]) > 0.5)
