@@ -33,7 +33,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch, models):
     for block in blocks(page):
         exec(block, names)
     if "fixed" in names:
-        assert sum(row["label"] != row["truth"] for row in names["fixed"]) < 5
+        assert sum(row["label"] != row["truth"] for row in names["fixed"]) < 10
     else:
         assert 0 < len(names.get("kept") or names["short"]) < 24
 

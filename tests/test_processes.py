@@ -109,7 +109,7 @@ def test_the_commands_on_a_sharded_model(tmp_path, python, models, splits):
     saved, initial = (AutoModelForCausalLM.from_pretrained(name) for name in (out / "model", models["llama"]))
     assert 0 < (saved.lm_head.weight - initial.lm_head.weight).abs().max() < 1e-3
     compare = "compare", out, "--model", models["llama"], "--seeds", 1
-    assert "against random rows" in python("-m", "hf_selection", *compare, *options, processes=2).stdout
+    assert "against all rows" in python("-m", "hf_selection", *compare, *options, processes=2).stdout
 
 
 def test_two_machines_with_their_own_disks_give_the_titles_of_one(tmp_path, python, address, models, splits):

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import openpyxl
 import psutil
@@ -153,7 +154,8 @@ def test_a_folder_without_labels_is_refused(tmp_path, command):
 
 def test_the_command_serves_on_the_loopback_address_until_it_is_interrupted(folder, models):
     words = [sys.executable, "-m", "hf_selection", "review", folder, "--model", models["bert"]]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as served:
+    heed_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores them
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, preexec_fn=heed_interrupts) as served:
         try:
             assert served.stdout.readline().startswith("Open http://127.0.0.1:")
             sockets = psutil.Process(served.pid).net_connections()
