@@ -73,7 +73,7 @@ def _candidate_pairs(signatures: np.ndarray, threshold: float) -> np.ndarray:
     merits = np.zeros(candidates.shape, np.int64)
     fewest = int(sketches.HASHES * (threshold - _SKETCH_DOUBT))
     enough = int(sketches.HASHES * (threshold + _SKETCH_DOUBT / 2))
-    # At a low threshold, copies too seldom agree in a whole band.
+    # A band is four values of a sketch, or two at a low threshold, where copies too seldom agree in four.
     bands = signatures.view(np.uint64 if threshold >= 0.7 else np.uint32)
     for band in bands.T:
         buckets = Index(count).add(combine(band.astype(np.uint64), np.zeros(count, np.uint64)))

@@ -14,7 +14,7 @@ from hf_selection.checks.opinions import is_tracked
 from hf_selection.data.arguments import quoted
 from hf_selection.data.columns import refuse_overwrite, row_ids, with_columns
 from hf_selection.data.fields import require_columns
-from hf_selection.data.keys import column_keys, combine
+from hf_selection.data.keys import column_keys, combine, unordered_digest
 from hf_selection.data.splits import Data, like, splits_of, train_split
 from hf_selection.data.steps import CheckSettings, CheckStep
 from hf_selection.data.stored import public_name
@@ -135,7 +135,7 @@ def checksum(train: Dataset, settings: CheckSettings, known: dict[str, np.ndarra
     """
     columns = (known[name] if known and name in known else column_keys(train, name) for name in settings.inputs)
     keys = combine(*columns, np.zeros(len(train), np.uint64))
-    return f"{keys.sum(dtype=np.uint64):016x}"
+    return unordered_digest(keys)
 
 
 def _text_columns(train: Dataset, text: str | Sequence[str] | None, vectors: str | None) -> list[str]:

@@ -7,7 +7,6 @@ from hf_selection.data.keys import mix
 from hf_selection.text.compiled import compiled
 
 HASHES = 64
-BAND = 4  # values of a sketch, which together are one 64-bit key
 CANDIDATES = 6
 _NEIGHBOURS = 8  # of the earlier rows in a bucket, besides its first
 MULTIPLIERS = np.random.default_rng(0).integers(0, 2**32, HASHES, dtype=np.uint32) | np.uint32(1)

@@ -49,6 +49,11 @@ def _in_parts(column: pa.ChunkedArray) -> Iterator[pa.Array]:
         yield from (chunk.slice(start, rows) for start in range(0, len(chunk), rows))
 
 
+def unordered_digest(keys: np.ndarray) -> str:
+    """Of all the keys, whatever their order."""
+    return f"{keys.sum(dtype=np.uint64):016x}"
+
+
 def combine(first: np.ndarray, *others: np.ndarray) -> np.ndarray:
     """One key a row from several, in which their order counts."""
     for other in others:

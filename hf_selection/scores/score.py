@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-import numpy as np
 import pyarrow as pa
 from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict
 
@@ -13,7 +12,7 @@ from hf_selection.data.arguments import quoted
 from hf_selection.data.batches import as_array
 from hf_selection.data.columns import refuse_overwrite, row_ids, stream_features, with_columns
 from hf_selection.data.fields import require_columns
-from hf_selection.data.keys import column_keys, combine, value_keys
+from hf_selection.data.keys import column_keys, combine, unordered_digest, value_keys
 from hf_selection.runtime import cache
 from hf_selection.scores.base import Scorer, ScoringFunction, TableScorer, as_scorer
 
@@ -64,7 +63,7 @@ def score(dataset: AnyData, *scorers: Scorer | ScoringFunction) -> AnyData:
 def checksum(dataset: Dataset, inputs: Sequence[str], scores: pa.ChunkedArray) -> str:
     """A digest of each row's inputs together with its score, whatever the order of the rows."""
     keys = combine(value_keys(scores), *(column_keys(dataset, name) for name in inputs))
-    return f"{keys.sum(dtype=np.uint64):016x}"
+    return unordered_digest(keys)
 
 
 def _check(split: object, scorers: Sequence[Scorer]) -> None:
