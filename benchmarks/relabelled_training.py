@@ -2,17 +2,9 @@
 
 import numpy as np
 from common import corpus, kept, show
-from tasks import MODEL
+from tasks import Task
 from wrong_labels import SEEDS, Case
 
-from hf_selection.data.defaults import Hyperparameters
-from hf_selection.models.checkpoint import Checkpoint
-from hf_selection.models.classification import Classification
-
-SETTINGS = {
-    "wrench_trec": Hyperparameters(epochs=5, batch_size=32, learning_rate=3e-4, max_length=32),
-    "noisy_ag_news": Hyperparameters(epochs=3, batch_size=32, learning_rate=2e-4, max_length=64),
-}
 LABELS = {
     "as given": lambda case: case.given,
     "cleanlab": Case.peer_mended,
@@ -23,9 +15,7 @@ LABELS = {
 
 def accuracy(name, labels_of, seed):
     case = Case(name, seed)
-    run = Classification(
-        model=Checkpoint(MODEL), hyperparameters=SETTINGS[name], text=["text"], label="label", classes=len(case.classes)
-    )
+    run = Task(name).settings
     trainer = run.run(case.with_labels(np.searchsorted(case.classes, labels_of(case))), seed)
     test = corpus(name, "test")
     test = test.select_columns("text").add_column("label", np.searchsorted(case.classes, test["label"][:]))
@@ -33,7 +23,7 @@ def accuracy(name, labels_of, seed):
 
 
 show("corpus", *LABELS)
-for name in SETTINGS:
+for name in ("wrench_trec", "noisy_ag_news"):
     cells = []
     for kind, labels_of in LABELS.items():
         runs = [kept(f"{name}/{kind}-{seed}", lambda: accuracy(name, labels_of, seed)) for seed in SEEDS]  # noqa: B023

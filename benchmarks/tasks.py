@@ -17,6 +17,8 @@ SETTINGS = {  # chosen on validation rows, training on all rows; the number of c
     "banking77": (77, Hyperparameters(epochs=10, batch_size=64, learning_rate=1.5e-3, max_length=32)),
     "sst2": (2, Hyperparameters(epochs=3, batch_size=128, learning_rate=3e-4, max_length=32)),
     "wikiqa": (2, Hyperparameters(epochs=4, batch_size=64, learning_rate=2e-4, max_length=48)),
+    "noisy_ag_news": (4, Hyperparameters(epochs=3, batch_size=32, learning_rate=2e-4, max_length=64)),
+    "wrench_trec": (6, Hyperparameters(epochs=5, batch_size=32, learning_rate=3e-4, max_length=32)),
 }
 
 
@@ -38,12 +40,13 @@ class Task:
 
     @cached_property
     def splits(self):
-        splits = {split: corpus(self.corpus, split) for split in ("train", "test")}
+        splits = {split: corpus(self.corpus, split).class_encode_column("label") for split in ("train", "test")}
         if self.corpus == "banking77":  # it has no validation split
-            splits = {split: rows.class_encode_column("label") for split, rows in splits.items()}
             splits["train"], splits["validation"] = splits["train"].train_test_split(1000, seed=0).values()
+        elif self.corpus == "noisy_ag_news":  # nor has this, and only its test labels are right
+            splits["test"], splits["validation"] = splits["test"].train_test_split(1000, seed=0).values()
         else:
-            splits["validation"] = corpus(self.corpus, "validation")
+            splits["validation"] = corpus(self.corpus, "validation").class_encode_column("label")
         labels, rng = np.array(splits["train"]["label"][:]), np.random.default_rng(0)
         flipped = rng.permutation(len(labels)) < len(labels) // 10 * ("-flipped" in self.name)
         others = (labels + rng.integers(1, self.settings.classes, len(labels))) % self.settings.classes

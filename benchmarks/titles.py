@@ -1,98 +1,118 @@
-"""What filtering and regeneration do to a title model: titles.py [--corpus NAME] [--model MODEL] [--seeds 0 1 2] ...
+"""A title model by what it was trained on, and by how one of its 5 beams is picked: titles.py [--sets NAME ...] ...
 
-It trains on each set, and scores that model's best beam on the test split. With the model of the kept rows, it also
-scores the ways to choose among candidates, on validation rows.
+The defaults are Glazkova's, and want a GPU. Finished runs are kept, so several processes can each take a set and a
+seed, and a last one can show the table.
 """
 
 import argparse
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from common import RESULTS, corpus, kept, show
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+import pyarrow as pa
+from common import corpus, kept, show
 
 import hf_selection as hfs
+from hf_selection.data.defaults import CANDIDATES, FINETUNING, THRESHOLD
+from hf_selection.data.rows import Rows
 from hf_selection.models.finetuning import finetuning_for
 from hf_selection.models.options import TrainingOptions
+from hf_selection.repair.regeneration import best_candidates
+from hf_selection.scores.pairs import Judge
+from hf_selection.selection.support import Support
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--corpus", default="scitldr")
-parser.add_argument("--model", default="google-t5/t5-small")
-parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-parser.add_argument("--epochs", type=float, default=1)
-parser.add_argument("--batch-size", type=int, default=16)
-parser.add_argument("--learning-rate", type=float, default=1e-3)
-parser.add_argument("--max-length", type=int, default=128)
-parser.add_argument("--few", type=int, default=200, help="the rows for choosing among candidates, and for entailment")
-parser.add_argument("--only", nargs="+", help="the names of the lines to run")
-parser.add_argument("--bertscore", action="store_true")
-options = parser.parse_args()
-TRAINING = {name: getattr(options, name) for name in ("epochs", "batch_size", "learning_rate", "max_length")}
-KEY = "titles/" + "-".join(map(str, [options.corpus, Path(options.model).name, *TRAINING.values(), options.few]))
-CHOICES = {
-    "best beam": {"candidates": 1},
-    "consensus of 5 beams": {"candidates": 5},
-    "consensus of 16 samples": {"candidates": 16, "do_sample": True},
+SETS = {
+    "all": "all rows",
+    "masked": "all rows, masked",
+    "filtered": "the rows that reach 0.8",
+    "paper": "the paper's regenerated set",
+    "ours": "the set of `curate --regenerate`",
+    "nli-filtered": "the entailed rows",
+    "nli-paper": "the paper's set, by entailment",
 }
 PAPERS_RULE = {"on_unsupported": "replace", "candidates": 1}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--sets", nargs="+", choices=SETS, default=["all", "masked", "filtered", "paper", "ours"])
+parser.add_argument("--corpus", default="scitldr")
+parser.add_argument("--model", default="facebook/bart-base")
+parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+for name, value in FINETUNING._asdict().items():
+    parser.add_argument(f"--{name.replace('_', '-')}", type=float if name == "epochs" else type(value), default=value)
+parser.add_argument("--checker", help="an entailment model that judges the titles too")
+parser.add_argument("--bertscore", action="store_true")
+options = parser.parse_args()
+
+TRAINING = {name: getattr(options, name) for name in FINETUNING._fields}
+KEY = "titles/" + "-".join(map(str, [options.corpus, Path(options.model).name, *TRAINING.values()]))
 train, test = corpus(options.corpus), corpus(options.corpus, "test")
-validation = corpus(options.corpus, "validation").take(options.few)
-metric = hfs.TitleQuality(bertscore=options.bertscore)
+abstracts = Rows.of(test, ["abstract"])
+finetuning = finetuning_for(train, "abstract", "title", TrainingOptions(model=options.model, **TRAINING))
 
 
-def fit(rows, seed):
-    finetuning = finetuning_for(rows, "abstract", "title", TrainingOptions(model=options.model, **TRAINING))
-    return finetuning.run(rows, None, seed), finetuning.model.tokenizer
+def regenerated(model, **rule):
+    return hfs.augment_with_generated(train, model, finetuning.model.tokenizer, max_length=options.max_length, **rule)
+
+
+def training_rows(name, seed):
+    match name:
+        case "all" | "masked":
+            return train
+        case "filtered":
+            return hfs.select(hfs.score(train, hfs.RougeRecall()), "rouge_recall", threshold=THRESHOLD)
+        case "nli-filtered":
+            return hfs.select(hfs.score(train, hfs.Entailment()), "entailed", threshold=1)
+        case "paper":
+            return regenerated(trained("filtered", seed), **PAPERS_RULE)
+        case "nli-paper":
+            return regenerated(trained("nli-filtered", seed), by="entailment", **PAPERS_RULE)
+        case "ours":
+            return regenerated(trained("filtered", seed), on_unsupported="drop")
 
 
 @cache
-def filtered(by, seed):
-    """The model of the rows that pass. It is kept on disk, as several lines start from it."""
-    folder = RESULTS / KEY / f"model-{by}-{seed}"
-    if not folder.exists():
-        scorer, threshold = (hfs.Entailment(), 1) if by == "entailed" else (hfs.RougeRecall(), 0.8)
-        for part in fit(hfs.select(hfs.score(train, scorer), by, threshold=threshold), seed):
-            part.save_pretrained(folder)
-    return AutoModelForSeq2SeqLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+def trained(name, seed):
+    return replace(finetuning, masks=name == "masked").run(training_rows(name, seed), None, seed)
 
 
-def augment(rows, model, **rule):
-    return hfs.augment_with_generated(rows, *model, max_length=options.max_length, max_new_tokens=32, **rule)
+def write_beams(name, seed):
+    generator = finetuning.generator(trained(name, seed), train, candidates=CANDIDATES)
+    return generator(abstracts)["candidates"].to_pylist()
 
 
-def regenerated(passing, seed, **rule):
-    return fit(augment(train, filtered(passing, seed), **rule), seed)
+class Written:
+    """Beams that were written already, as a writer."""
+
+    def __init__(self, beams, candidates):
+        self.candidates = candidates
+        self.table = pa.table({"candidates": [some[:candidates] for some in beams], "was_cut": [False] * len(beams)})
+
+    def __call__(self, sources):
+        return self.table
 
 
-def titles(model, rows, seed, **choice):
-    return augment(rows.map(lambda _: {"title": ""}), model(seed), **PAPERS_RULE | choice)["title"][:]
+def picked(beams, candidates):
+    support = Support(Judge.of(hfs.RougeRecall(), test), "rouge_recall", THRESHOLD)
+    return best_candidates(Written(beams, candidates), abstracts, support).targets["title"].to_pylist()
 
 
-def entailed(rows, written):
-    pairs = rows.remove_columns("title").add_column("title", written).take(options.few)
-    return float(np.mean(hfs.score(pairs, hfs.Entailment())["entailed"][:]))
+def figures(titles):
+    scores = metric.compute(predictions=titles, references=test["title"], sources=test["abstract"])
+    percentages = [100 * score for score in scores.values()]
+    if checker:
+        judged = hfs.score(test.remove_columns("title").add_column("title", titles), checker)
+        percentages.append(100 - 100 * np.mean(judged["entailed"][:]))
+    return np.mean([len(title.split()) for title in titles]), *percentages
 
 
-def line(name, model, rows, confirm=False, **choice):
-    if options.only and name not in options.only:
-        return
-    runs = []
-    for seed in options.seeds:
-        written = kept(f"{KEY}/{name}-{seed}", partial(titles, model, rows, seed, **choice))
-        scores = metric.compute(predictions=written, references=rows["title"], sources=rows["abstract"])
-        runs.append([np.mean([len(title.split()) for title in written]), *(100 * one for one in scores.values())])
-        if confirm:
-            runs[-1].append(100 * kept(f"{KEY}/{name}-{seed}-entailed", partial(entailed, rows, written)))
-    show(name, *(f"{np.mean(column):.1f} ± {np.std(column, ddof=len(runs) > 1):.1f}" for column in zip(*runs)))
-
-
-show("titles", "words", "ROUGE-1", "-2", "-L", "unsupported, %", *["BERTScore"] * options.bertscore, "entailed, %")
-for name, choice in CHOICES.items():
-    line(name, partial(filtered, "rouge_recall"), validation, **choice)
-line("trained on all rows", partial(fit, train), test, confirm=True)
-line("trained on the filtered set", partial(filtered, "rouge_recall"), test)
-line("trained on the paper's set", partial(regenerated, "rouge_recall", **PAPERS_RULE), test)
-line("trained on our set", partial(regenerated, "rouge_recall", on_unsupported="drop"), test, confirm=True)
-line("trained on the NLI filtered set", partial(filtered, "entailed"), test)
-line("trained on the NLI regenerated set", partial(regenerated, "entailed", by="entailment", **PAPERS_RULE), test)
+metric = hfs.TitleQuality(bertscore=options.bertscore)
+checker = options.checker and hfs.Entailment(model=options.checker)
+optional = ["BERTScore"] * options.bertscore + ["not entailed, %"] * bool(checker)
+show("trained on", "picked", "words", "ROUGE-1", "-2", "-L", "unsupported, %", *optional)
+show("the authors' titles", "", *(f"{value:.2f}" for value in figures(test["title"][:])))
+for name in options.sets:
+    runs = [kept(f"{KEY}/{name}-{seed}", partial(write_beams, name, seed)) for seed in options.seeds]
+    for way, candidates in {"the best beam": 1, "our choice": CANDIDATES}.items():
+        columns = zip(*(figures(picked(beams, candidates)) for beams in runs))
+        show(SETS[name], way, *(f"{np.mean(one):.2f} ± {np.std(one, ddof=len(runs) > 1):.2f}" for one in columns))

@@ -1,6 +1,6 @@
 """Whether a source entails its target, by a natural language inference model (Glazkova's baseline)."""
 
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -15,16 +15,21 @@ from hf_selection.models.pretrained import Pretrained
 from hf_selection.runtime.chunks import Sharing, run_chunks
 from hf_selection.scores.base import TableScorer
 from hf_selection.text.arrays import Column, as_text, has_words
+from hf_selection.text.passages import Passages
 from hf_selection.text.spans import sentences_of
+from hf_selection.text.tokenizer import Tokenizer
 
 _LONG_TARGET = 32  # tokens, from which it is judged sentence by sentence
+_LONG_SOURCE = 10  # sentences, among which a model overlooks the one that matters
+_PASSAGE_SIZES = (1, 3)  # in sentences
 
 
 class Entailment(TableScorer):
     """Adds `entailment`, the probability that the source entails the target, and `entailed`, whether that is likeliest.
 
-    A long source is read in overlapping windows, of which the best counts. A long target is judged sentence by
-    sentence, and the worst counts. A row without a source or a target gets 0 and False.
+    A long source is read in overlapping windows, and also by the sentences closest to the target; the best counts.
+    A long target is judged sentence by sentence, and the worst counts. A row without a source or a target gets 0 and
+    False.
 
     Args:
         source: The column with the premise, such as an abstract.
@@ -54,9 +59,10 @@ class Entailment(TableScorer):
         self.model = Pretrained(model, revision, AutoModelForSequenceClassification, dtype)
         self._classes: dict[int, str] = getattr(self.model.config, "id2label", {})
         self.label = _entailment_class(self._classes)
+        self._words = Tokenizer()
         self.inputs = [source, target]
         self.outputs = pa.schema({"entailment": pa.float64(), "entailed": pa.bool_()})
-        self.version = 2
+        self.version = 3
 
     def settings(self) -> dict[str, object]:
         dtype = devices.dtype_name(self.model.dtype)
@@ -79,7 +85,6 @@ class Entailment(TableScorer):
 
     def _probabilities(self, sources: Column, targets: Column) -> list[np.ndarray]:
         """For each row, by claim of its target and by class, in the window that supports that claim best."""
-        premises = as_text(sources).to_pylist()
         usable = has_words(sources) & has_words(targets)
         claims = [
             self._claims(text) if is_usable else [] for text, is_usable in zip(as_text(targets).to_pylist(), usable)
@@ -87,20 +92,31 @@ class Entailment(TableScorer):
         counts = list(map(len, claims))
         if not any(counts):
             return [np.zeros((0, len(self._classes)))] * len(claims)
+        premises = list(chain.from_iterable(map(self._premises, as_text(sources).to_pylist(), claims)))
+        claim_numbers = np.repeat(np.arange(len(premises)), list(map(len, premises)))
+        all_claims = list(chain.from_iterable(claims))
         windows = self.model.tokenizer(
-            [premise for premise, count in zip(premises, counts) for _ in range(count)],
-            [claim for some in claims for claim in some],
+            list(chain.from_iterable(premises)),
+            [all_claims[number] for number in claim_numbers],
             truncation="only_first",
             max_length=self.model.longest,
             stride=self.model.longest // 8,
             return_overflowing_tokens=True,
             return_attention_mask=True,
         )
-        owners = windows.pop("overflow_to_sample_mapping")
+        owners = claim_numbers[windows.pop("overflow_to_sample_mapping")]
         classes = self.model.run(windows, lambda outputs, _: outputs["logits"].float().softmax(-1))
         starts = np.searchsorted(owners, np.arange(sum(counts) + 1))
         best = [start + classes[start:end, self.label].argmax() for start, end in pairwise(starts)]
         return np.split(classes[best], np.cumsum(counts)[:-1])
+
+    def _premises(self, source: str, claims: list[str]) -> list[list[str]]:
+        """For each claim, the texts that it is tried against."""
+        sentences = sentences_of(source) if claims else []
+        if len(sentences) < _LONG_SOURCE:
+            return [[source] for _ in claims]
+        passages = Passages(sentences, self._words)
+        return [[source, *passages.closest(claim, _PASSAGE_SIZES)] for claim in claims]
 
     def _claims(self, target: str) -> list[str]:
         """The target, or its sentences. One that would take over half of the model's input is cut into parts."""

@@ -2,13 +2,13 @@
 
 import os
 
+import datasets
 import oracle
 import peft
 import pytest
 import tiny
 import torch
 import transformers
-from datasets import load_dataset
 
 import hf_selection as hfs
 from hf_selection.models.beams import FOLDABLE
@@ -44,10 +44,17 @@ def test_every_family_generates_in_every_dtype(task, kind, dtype):
 
 def test_titles_and_scores_equal_those_on_the_cpu(monkeypatch, models):
     def results():
-        scorers = hfs.Entailment(model=models["nli"]), hfs.Covariance("abstract", model=models["nli"], encoder=True)
-        scored = hfs.score(tiny.pairs(), *scorers)
-        return titles(tiny.model("Seq2SeqLM", "bart")), [*scored["entailment"], *scored["covariance"]]
+        scored = hfs.score(
+            tiny.pairs(),
+            hfs.Entailment(model=models["nli"]),
+            hfs.Covariance("abstract", model=models["nli"], encoder=True),
+            hfs.Similarity(model=models["nli"]),
+            hfs.Likelihood("abstract", "title", models["llama"]),
+        )
+        columns = "entailment", "covariance", "similarity", "source_gain", "target_loss"
+        return titles(tiny.model("Seq2SeqLM", "bart")), [value for name in columns for value in scored[name]]
 
+    monkeypatch.setattr(datasets.fingerprint, "_CACHING_ENABLED", False)
     on_gpu = results()
     monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
     assert results() == (on_gpu[0], pytest.approx(on_gpu[1], abs=1e-3))
@@ -98,4 +105,4 @@ def test_the_command_over_nccl(tmp_path, python, models, options):
         "-m", "hf_selection", *curate, "--regenerate", models["llama"], *options, processes=2, variables=VISIBLE
     )
     assert "2 GPU processes" in result.stderr
-    assert any(load_dataset(str(tmp_path / "out"), split="train")["generated"])
+    assert any(datasets.load_dataset(str(tmp_path / "out"), split="train")["generated"])

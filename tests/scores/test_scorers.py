@@ -7,6 +7,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from transformers import AutoModel, AutoModelForSequenceClassification
 
 import hf_selection as hfs
+from hf_selection.text.passages import Passages
+from hf_selection.text.tokenizer import Tokenizer
 
 
 def numpy_covariances(vectors, size):
@@ -63,6 +65,21 @@ def test_covariance_of_text(models, encoder):
 def test_covariance_refuses_broken_vectors(vectors):
     with pytest.raises(ValueError, match="one length"):
         hfs.score(Dataset.from_dict({"vector": vectors}), hfs.Covariance(vectors="vector"))
+
+
+def test_entailment_also_tries_the_closest_sentences_of_a_long_source(tmp_path):
+    sentences = [f"Title w{number} w{number + 20} w50 w51." for number in range(12)]
+    source = " ".join(sentences)
+    claim = "w9 w29 w50 w51 w2 w22 w7"
+    passages = [source, sentences[9], " ".join(sentences[number] for number in (2, 7, 9))]
+    assert Passages(sentences, Tokenizer()).closest(claim, (1, 3)) == passages[1:]
+
+    folder = tiny.saved(tmp_path, seed=4, id2label={0: "entailment", 1: "neutral", 2: "other"}, initializer_range=1.0)
+    model, tokenizer = AutoModelForSequenceClassification.from_pretrained(folder), tiny.tokenizer()
+    each = [model(**tokenizer(one, claim, return_tensors="pt")).logits.softmax(-1)[0, 0].item() for one in passages]
+    assert max(each) > each[0]
+    rows = Dataset.from_dict({"abstract": ["w1", source, source], "title": ["w1", None, claim]})
+    assert hfs.score(rows, hfs.Entailment(model=folder))["entailment"][2] == pytest.approx(max(each), abs=1e-4)
 
 
 def test_entailment_takes_the_best_window_and_the_worst_sentence(models):
