@@ -9,15 +9,20 @@ import datasets
 import torch
 import transformers
 from common import RESULTS, at_two_sizes, corpus, seconds, show
+from huggingface_hub import hf_hub_download
 
 import hf_selection as hfs
 from hf_selection.data import defaults
+from hf_selection.data.rows import Rows
 from hf_selection.models.devices import default_device
+from hf_selection.models.encoder import Encoder
 from hf_selection.models.finetuning import finetuning_for
 from hf_selection.models.options import TrainingOptions
+from hf_selection.models.vectors import text_vectors
 from hf_selection.runtime import processes
 
 TUNED = RESULTS / "bart-titles"
+INT8_ENCODER = "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"
 SEARCH = {"num_beams": 5, "max_new_tokens": 32}
 LOOP_BATCH, PIPELINE_BATCH = (8, 1) if default_device().type == "cpu" else (128, 64)  # a CPU's are its fastest
 
@@ -42,20 +47,51 @@ def augmented(rows, model, tokenizer, **options):
     return hfs.augment_with_generated(rows, model, tokenizer, on_unsupported="replace", **SEARCH, **options)["title"][:]
 
 
+def embedding():
+    import onnxruntime
+    from sentence_transformers import SentenceTransformer
+
+    encoder, peer = Encoder(defaults.ENGLISH_ENCODER), SentenceTransformer(defaults.ENGLISH_ENCODER)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(hf_hub_download(*INT8_ENCODER), settings)
+
+    def in_int8(texts):
+        """What sentence-transformers' ONNX back end does: batches of 32, by length."""
+        texts = sorted(texts, key=len)
+        for start in range(0, len(texts), 32):
+            inputs = peer.tokenizer(texts[start : start + 32], padding=True, truncation=True, return_tensors="np")
+            (session.run(None, dict(inputs))[0] * inputs["attention_mask"][..., None].astype("float32")).sum(1)
+
+    def cases(count):
+        found = {}
+        for name, column, rows in [("noisy_ag_news", "text", count), ("arxiv", "abstract", count // 5)]:
+            texts = corpus(name, "test").take(rows)
+            ours = partial(text_vectors, encoder, Rows.of(texts, [column]))
+            found[f"embedding {name}"] = ours, "sentence-transformers", partial(peer.encode, texts[column][:])
+            found[f"the same, {name}"] = ours, "ONNX Runtime, int8", partial(in_int8, texts[column][:])
+        return found
+
+    at_two_sizes(cases, 200, 2000)
+
+
 def generation():
     import ctranslate2
 
     full, half, tokenizer = tuned(), tuned(torch.bfloat16), transformers.AutoTokenizer.from_pretrained(TUNED)
     converted = ctranslate2.converters.TransformersConverter(str(TUNED)).convert(str(RESULTS / "bart-ct2"), force=True)
     threads = torch.get_num_threads()
-    translator = ctranslate2.Translator(converted, "auto", compute_type="float32", intra_threads=threads)
+    translators = {
+        kind: ctranslate2.Translator(converted, "auto", compute_type=kind, intra_threads=threads)
+        for kind in ("float32", "int8")
+    }
 
     def loop(rows, model):
         for batch in rows.iter(LOOP_BATCH):
             inputs = tokenizer(batch["abstract"], truncation=True, max_length=256, padding=True, return_tensors="pt")
             tokenizer.batch_decode(model.generate(**inputs.to(model.device), **SEARCH), skip_special_tokens=True)
 
-    def translated(rows):
+    def translated(rows, translator):
         ids = tokenizer(rows["abstract"][:], truncation=True, max_length=256).input_ids
         options = {"beam_size": 5, "max_decoding_length": 32, "no_repeat_ngram_size": 3, "max_batch_size": 16}
         for result in translator.translate_batch(list(map(tokenizer.convert_ids_to_tokens, ids)), **options):
@@ -69,23 +105,33 @@ def generation():
             "`augment_with_generated`": (ours, *by_hand),
             "the same": (ours, "the loop, bf16", partial(loop, rows, half)),
             "the same, in fp32": (in_fp32, *by_hand),
-            "the same in fp32": (in_fp32, "CTranslate2, fp32", partial(translated, rows)),
+            "the same in fp32": (in_fp32, "CTranslate2, fp32", partial(translated, rows, translators["float32"])),
+            "by default": (ours, "CTranslate2, int8", partial(translated, rows, translators["int8"])),
         }
 
-    at_two_sizes(cases, 12, 120)
+    at_two_sizes(cases, 6, 60)
 
 
 def entailment():
-    pipeline = transformers.pipeline("text-classification", defaults.ENTAILMENT_MODEL)
-    scorers = {"`Entailment`": hfs.Entailment(), "the same, in fp32": hfs.Entailment(dtype="float32")}
+    pipelines = {
+        dtype: transformers.pipeline("text-classification", defaults.ENTAILMENT_MODEL, dtype=getattr(torch, dtype))
+        for dtype in ("bfloat16", "float32")
+    }
+    scorers = {dtype: hfs.Entailment(dtype=dtype) for dtype in pipelines}
 
     def cases(count):
         rows = corpus("arxiv", "test").take(count)
         pairs = [{"text": row["abstract"], "text_pair": row["title"]} for row in rows]
-        piped = "the pipeline, fp32", partial(pipeline, pairs, batch_size=PIPELINE_BATCH, truncation="only_first")
-        return {name: (partial(hfs.score, rows, scorer), *piped) for name, scorer in scorers.items()}
+        return {
+            f"`Entailment`, {dtype}": (
+                partial(hfs.score, rows, scorers[dtype]),
+                "the pipeline",
+                partial(pipeline, pairs, batch_size=PIPELINE_BATCH, truncation="only_first"),
+            )
+            for dtype, pipeline in pipelines.items()
+        }
 
-    at_two_sizes(cases, 4, 40)
+    at_two_sizes(cases, 3, 30)
 
 
 def covariance():
@@ -124,7 +170,7 @@ def scaling():
         subprocess.run([sys.executable, *launcher, __file__, "share"], env=one_core, check=True)
 
 
-PARTS = {part.__name__: part for part in (generation, entailment, covariance, scaling)}
+PARTS = {part.__name__: part for part in (embedding, generation, entailment, covariance, scaling)}
 datasets.disable_caching()
 for name in sys.argv[1:] or PARTS:
     (PARTS | {"share": share})[name]()

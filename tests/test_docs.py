@@ -1,11 +1,10 @@
-"""The Python in the README and the docs runs, page by page, on tiny data."""
+"""The Python in the README and the docs runs as pasted, page by page."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
-import tiny
-from transformers import TrainingArguments
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -15,27 +14,29 @@ def blocks(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+OUTCOMES = {
+    "README.md": lambda names: len(names["kept"]) == round(0.4 * len(names["tickets"])),
+    "audit.md": lambda names: len(names["result"].removed) == 3 and len(names["distinct"]["train"]) < 57,
+    "chats.md": lambda names: len(names["kept"]) == 2 and names["rewritten"]["generated"][:] == [False, True, False],
+    "command-line.md": lambda names: len(names["result"].removed) and len(names["kept"]["train"]) < 30,
+    "comparing.md": lambda names: len(names["result"].runs) == 4 and Path("comparison.html").exists(),
+    "curating.md": lambda names: len(names["kept"]) < len(names["pairs"]) and all(names["titled"]["title"]),
+    "labels.md": lambda names: names["fixed"][1]["label"] == "delivery" and 1 in names["worst"]["row_id"],
+    "publishing.md": lambda names: "A Stitch in Time" in re.sub("<.*?>", "", Path("report.html").read_text()),
+    "scores.md": lambda names: len(names["half"]) == 18 and names["threshold"] > 0,
+    "training.md": lambda names: len(names["kept"]) == 28 and set(names["tracked"]["times_seen"]) == {1},
+}
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_the_code_runs(page, tmp_path, monkeypatch, models):
+def test_the_code_runs_as_pasted(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    tokenizer = tiny.tokenizer()
-    rows = tiny.labelled(24).class_encode_column("label").map(lambda row: tokenizer(row["text"]))
-    names = {"pairs": tiny.pairs(24), "rows": rows, "held_out": rows, "tokenizer": tokenizer}
-    names |= {"model": tiny.model("Seq2SeqLM", "bart"), "classifier": tiny.model(), "checkpoint": models["bert"]}
-    names |= {
-        "labelled": tiny.mislabelled(),
-        "chats": tiny.chats(),
-        "encoder": models["bert"],
-        "language_model": models["llama"],
-    }
-    names["arguments"] = TrainingArguments("run", save_strategy="no")
+    for folder in ("examples", "hf_selection/sample"):
+        shutil.copytree(ROOT / folder, folder)
+    names = {}
     for block in blocks(page):
         exec(block, names)
-    if "fixed" in names:
-        assert sum(row["label"] != row["truth"] for row in names["fixed"]) < 10
-    else:
-        assert 0 < len(names.get("kept") or names["short"]) < 24
+    assert OUTCOMES[page.name](names)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

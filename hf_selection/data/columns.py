@@ -89,9 +89,17 @@ def with_part(dataset: Dataset, part: Dataset, is_in_part: np.ndarray, changed: 
     names = [name for step in steps for name in step.columns]
     columns = {name: read_column(part, name).take(pa.array(places, mask=~is_in_part)) for name in names}
     for name in changed:
-        both = pa.concat_tables(pa.table({"values": read_column(rows, name)}) for rows in (part, dataset))
-        columns[name] = Rows(both).take(np.where(is_in_part, places, len(part) + np.arange(len(dataset)))).column(0)
+        columns[name] = patched(read_column(dataset, name), np.flatnonzero(is_in_part), read_column(part, name))
     return with_columns(dataset, columns, *steps, features={name: part.features[name] for name in names})
+
+
+def patched(column: pa.ChunkedArray, rows: np.ndarray, values: Column) -> pa.ChunkedArray:
+    """The column with these values in these rows."""
+    kind = pa.string() if pa.types.is_null(column.type) else column.type
+    old_then_new = pa.concat_tables(pa.table({"values": part.cast(kind)}) for part in (column, values))
+    places = np.arange(len(column))
+    places[rows] = len(column) + np.arange(len(rows))
+    return Rows(old_then_new).take(places).column(0)
 
 
 def with_steps(dataset: Dataset, *steps: Step) -> Dataset:

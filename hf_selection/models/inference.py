@@ -8,7 +8,9 @@ import torch
 from accelerate.utils import extract_model_from_parallel
 from transformers import PreTrainedModel
 
-from hf_selection.models.devices import WIDE, choose_dtype, default_device
+from hf_selection.models.devices import WIDE, choose_dtype, default_device, has_bf16
+
+_MOST_BYTES_COPIED = 1_500_000_000
 
 
 def working_copy(model: PreTrainedModel, dtype: str | torch.dtype) -> PreTrainedModel:
@@ -52,23 +54,29 @@ def _moved(tensor: torch.Tensor, device: torch.device, dtype: torch.dtype) -> to
 
 
 def for_inference(model: PreTrainedModel) -> PreTrainedModel:
-    """Our own model in evaluation mode, with its fp32 products on a CPU sent to oneDNN.
+    """Our own model in evaluation mode, with its products on a CPU sent straight to oneDNN.
 
-    torch sends them to MKL, which on AMD processors takes two to three times as long. bf16 goes to oneDNN anyway.
+    torch sends those in fp32 to MKL, which on AMD processors takes two to three times as long. A small model also gets
+    a copy of its weights in oneDNN's own layout, into which they would otherwise be put at every call.
     """
     if model.device.type == "cpu" and _has_onednn_linear():
+        dtypes = [torch.float32, torch.bfloat16] if has_bf16(model.device) else [torch.float32]
+        is_small = sum(weight.nbytes for weight in model.parameters()) <= _MOST_BYTES_COPIED
         for layer in model.modules():
             if type(layer) is not torch.nn.Linear or "forward" in vars(layer):
                 continue
-            if layer.weight.dtype == torch.float32 and layer.in_features >= WIDE:
-                vars(layer)["forward"] = partial(_onednn_linear, layer.weight, layer.bias)
+            if layer.weight.dtype in dtypes and layer.in_features >= WIDE:
+                weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach()) if is_small else layer.weight
+                vars(layer)["forward"] = partial(_onednn_linear, weight, layer.bias)
     model.eval()
     return model
 
 
 def _has_onednn_linear() -> bool:
     has_libraries = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    return has_libraries and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return has_libraries and all(
+        hasattr(torch.ops.mkldnn, one) for one in ("_linear_pointwise", "_reorder_linear_weight")
+    )
 
 
 def _onednn_linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> torch.Tensor:

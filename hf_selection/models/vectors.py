@@ -58,10 +58,12 @@ def _vectors(encoder: Encoder, rows: Rows, kind: str, encode: Encode) -> Rows:
 
     work = partial(_encoded, encode)
     chunk_tokens = _BATCHES_A_CHUNK * devices.token_budget(devices.default_device())
-    for start in range(0, len(missing), _ROWS_A_FILE):
+    starts = range(0, len(missing), _ROWS_A_FILE)
+    for number, start in enumerate(starts, 1):
         part = rows.subset(missing[start : start + _ROWS_A_FILE])
         chunks = chunks_by_length(part, chunk_tokens, chunk_tokens)
-        sharing = Sharing("Embedding", name, resumable=len(chunks) > 1)
+        label = "Embedding" if len(starts) == 1 else f"Embedding part {number} of {len(starts)}"
+        sharing = Sharing(label, name, resumable=len(chunks) > 1)
         tables.append(_saved(run_chunks(work, part, chunks, sharing=sharing), folder))
 
     known = _keys_in(tables)

@@ -28,9 +28,9 @@ from hf_selection.publishing.suspects import CheckedLabels, doubt_of_evaluation
 from hf_selection.publishing.tasks import AuditTask
 from hf_selection.repair.relabel import relabel
 from hf_selection.scores.rouge import RougeRecall
-from hf_selection.selection.pairing import cheapest_that_separates
+from hf_selection.selection.mismatches import judge_pairs
 from hf_selection.selection.reasons import Reasons
-from hf_selection.selection.support import Support, rows_with_text, with_specific_targets
+from hf_selection.selection.support import rows_with_text
 
 _ROWS_QUOTED = 8
 _CHARACTERS = 240
@@ -179,15 +179,15 @@ class Auditor:
 
     def _check_pairs(self, source: str, target: str) -> Dataset:
         keep = self._reasons.keep
-        rows = keep_rows(self._train, keep)
         recall = RougeRecall(source, target, idf=True)
-        choice = cheapest_that_separates(with_specific_targets(rows, target), recall, self._task.seed, self._task.model)
-        refuse_overwrite(rows, choice.scorer.output_names)
-        rows, support = Support.of_specific_targets(rows, choice.scorer, self._task.seed)
-        self._change_train(with_part(self._train, rows, keep))
-        is_mismatched = keep & ~support.rows_passing(self._train) & bool(support.mismatched)
+        judged = judge_pairs(keep_rows(self._train, keep), recall, self._task.seed, self._task.model)
+        support = judged.support
+        self._change_train(with_part(self._train, judged.scored, keep))
+        is_mismatched = np.zeros(len(keep), bool)
+        if support.mismatched:
+            is_mismatched[keep] = ~support.rows_passing(judged.scored)
         self._reasons.remove(is_mismatched, support.failure)
-        summary = f"Pairs that seem mismatched ({support.failure}, judged {choice.reason})"
+        summary = f"Pairs that seem mismatched ({support.failure}, judged {judged.reason})"
         scores = read_numbers(self._train, support.column)
         self._note_rows("mismatched", is_mismatched, summary, self._removal, order=scores)
         return self._train

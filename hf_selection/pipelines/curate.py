@@ -28,6 +28,7 @@ from hf_selection.runtime import cache
 from hf_selection.scores.base import Scorer
 from hf_selection.scores.pairs import PairScorer
 from hf_selection.scores.rouge import RougeRecall
+from hf_selection.selection.mismatches import judge_pairs
 from hf_selection.selection.pairing import cheapest_that_separates, is_like_the_paper
 from hf_selection.selection.reasons import Reasons
 from hf_selection.selection.support import (
@@ -36,7 +37,6 @@ from hf_selection.selection.support import (
     ThresholdOption,
     complete_pairs,
     rows_where,
-    with_specific_targets,
 )
 from hf_selection.text.arrays import has_words
 
@@ -205,16 +205,7 @@ class _Job:
                 f"No row has both {self.source!r} and {self.target!r}, so nothing is left to train on. "
                 "Check `source=` and `target=`."
             )
-        if settings.masks and settings.scorer is None and settings.threshold is None:
-            settings = replace(settings, threshold=0.0)
-        if settings.scorer is None and settings.threshold in (None, "auto"):
-            settings = self._with_chosen_scorer(settings)
-        scorer = settings.pair_scorer(train, self.source, self.target)
-        refuse_overwrite(train, scorer.output_names if isinstance(scorer, Scorer) else [])
-        if self.settings.threshold is None and settings.threshold == "auto":  # the user asked for neither
-            scored, support = Support.of_specific_targets(train, scorer, settings.seed)
-        else:
-            scored, support = Support.measure(train, scorer, settings.threshold, settings.seed)
+        scored, support = self._measure()
         self.reasons.remove(~support.rows_passing(scored), support.failure)
         if not self.reasons.keep.any():
             raise ValueError(
@@ -223,18 +214,26 @@ class _Job:
             )
         return scored, support
 
-    def _with_chosen_scorer(self, settings: CurateSettings) -> CurateSettings:
+    def _measure(self) -> tuple[Dataset, Support]:
+        """The scores and their cut, with a scorer of our choice where the user has named none."""
         train = self.loaded.train
+        settings = self.settings
         recall = partial(RougeRecall, self.source, self.target, stem=settings.stem, language=settings.language)
-        if settings.threshold is None and is_like_the_paper(train, recall()):
-            return settings
-        rows = train if settings.threshold else with_specific_targets(train, self.target)
-        choice = cheapest_that_separates(rows, recall(idf=True), settings.seed)
-        why = (
-            "" if settings.threshold else f"Most targets use too few of their sources' words for {defaults.THRESHOLD}. "
-        )
-        self.findings.append(Finding("scorer", 0, f"{why}The pairs were judged {choice.reason}."))
-        return replace(settings, scorer=choice.scorer, threshold="auto")
+        if settings.scorer is None and settings.threshold is None:
+            if settings.masks:
+                settings = replace(settings, threshold=0.0)
+            elif not is_like_the_paper(train, recall()):
+                judged = judge_pairs(train, recall(idf=True), settings.seed)
+                why = f"Most targets use too few of their sources' words for {defaults.THRESHOLD}."
+                self.findings.append(Finding("scorer", 0, f"{why} The pairs were judged {judged.reason}."))
+                return judged.scored, judged.support
+        elif settings.scorer is None and settings.threshold == "auto":
+            choice = cheapest_that_separates(train, recall(idf=True), settings.seed)
+            self.findings.append(Finding("scorer", 0, f"The pairs were judged {choice.reason}."))
+            settings = replace(settings, scorer=choice.scorer)
+        scorer = settings.pair_scorer(train, self.source, self.target)
+        refuse_overwrite(train, scorer.output_names if isinstance(scorer, Scorer) else [])
+        return Support.measure(train, scorer, settings.threshold, settings.seed)
 
     def _train(self, finetuning: "Finetuning", rows: Dataset) -> "PreTrainedModel":
         validation = splits_of(self.loaded.data).get("validation")

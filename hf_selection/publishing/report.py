@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import jinja2
-from bokeh.embed import components
-from bokeh.resources import Resources
 from datasets import Dataset, DatasetDict
 from markupsafe import Markup
 
@@ -17,7 +15,6 @@ from hf_selection.data.arguments import column_list
 from hf_selection.data.fields import require_columns
 from hf_selection.data.splits import train_split
 from hf_selection.publishing.accounting import Accounting
-from hf_selection.publishing.charts import data_map, histogram
 from hf_selection.publishing.columns import QuotedColumns
 from hf_selection.publishing.findings import Finding, leak_findings
 from hf_selection.publishing.manifest import Manifest
@@ -96,31 +93,38 @@ def render_report(
     findings: Sequence[Finding] = (),
 ) -> str:
     views = Views(train, accounting, columns or QuotedColumns())
-    distributions = views.distributions()
     points = views.data_map()
-    figures = [histogram(scores, number) for number, scores in enumerate(distributions)]
+    scripts = data_map = Markup()
     if points:
-        figures.append(data_map(points))
-    script, charts = components(figures) if figures else ("", [])
+        from hf_selection.publishing import charts
+
+        scripts = charts.bokeh_script()
+        data_map = charts.embedded(charts.data_map(points))
     return _TEMPLATES.get_template("report.html").render(
         manifest=manifest,
         views=views,
         findings=findings,
         checked=views.checked_labels(),
-        distributions=distributions,
+        distributions=views.distributions(),
         points=points,
-        charts=list(map(Markup, charts)),
-        scripts=Markup(Resources("inline", components=["bokeh"], log_level="warn").render_js()),
-        chart_script=Markup(script),
-        comparison=_comparison_section(manifest.comparison),
+        data_map=data_map,
+        scripts=scripts,
+        comparison=_comparison_section(manifest.comparison, has_bokeh=bool(points)),
     )
 
 
 def with_comparison(page: str, comparison: Comparison) -> str:
     """An earlier report, with this comparison in place of any that it had."""
-    return _COMPARISON.sub(lambda _: _comparison_section(comparison), page)
+    head = page.partition("</head>")[0]
+    return _COMPARISON.sub(lambda _: _comparison_section(comparison, has_bokeh="<script" in head), page)
 
 
-def _comparison_section(comparison: Comparison | None) -> Markup:
-    chart = Markup("".join(components(comparison.figure())) if comparison else "")
+def _comparison_section(comparison: Comparison | None, *, has_bokeh: bool) -> Markup:
+    chart = Markup()
+    if comparison:
+        from hf_selection.publishing import charts
+
+        chart = charts.embedded(comparison.figure())
+        if not has_bokeh:
+            chart = charts.bokeh_script() + chart
     return Markup(_TEMPLATES.get_template("comparison.html").render(comparison=comparison, chart=chart))

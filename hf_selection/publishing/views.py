@@ -27,9 +27,19 @@ from hf_selection.text.tokenizer import Tokenizer
 _ROWS = 15
 _POINTS = 2000
 _CLASSES = 200
+_MOST_BARS = 30
 _SHORT, _LONG = 120, 900  # characters
 _PAIR_SCORES = ("rouge_recall", "entailment", "similarity", "source_gain")
 _KINDS_OF_SCORE = {"RougeRecall": "rouge_recall", "Tfidf": "tfidf"}  # these may have a column of another name
+
+
+@dataclass(frozen=True)
+class Bar:
+    """Of a histogram."""
+
+    start: float
+    end: float
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,14 @@ class Distribution:
     at_least: list[int]  # the rows that reach each cut
     start: int  # the cut that the slider starts at
     total: int
+
+    def bars(self) -> list[Bar]:
+        cuts_a_bar = 1 if len(self.cuts) < _MOST_BARS else 4
+        starts = np.array(self.cuts[::cuts_a_bar])
+        last_width = np.diff(starts).max() if len(starts) > 1 else 1
+        ends = np.append(starts[1:], starts[-1] + last_width)
+        counts = -np.diff(self.at_least[::cuts_a_bar], append=0)
+        return list(map(Bar, starts.tolist(), ends.tolist(), counts.tolist()))
 
 
 @dataclass(frozen=True)

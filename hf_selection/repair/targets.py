@@ -6,7 +6,7 @@ from datasets import Dataset
 
 from hf_selection.data import recipe
 from hf_selection.data.chats import with_answers
-from hf_selection.data.columns import refuse_overwrite, row_ids
+from hf_selection.data.columns import patched, refuse_overwrite, row_ids
 from hf_selection.data.fields import require_text, type_of
 from hf_selection.data.rows import Rows, read_column
 from hf_selection.data.steps import ScoreStep
@@ -40,11 +40,11 @@ def replaced_columns(dataset: Dataset, rows: np.ndarray, new: pa.Table, judge: J
     old = {name: read_column(dataset, name) for name in values}
     if is_chat(kind):  # a list of messages, of which the assistant's is rewritten
         values[target] = with_answers(Rows.of(dataset, [target]).take(rows).column(0), new[target])
-    columns: dict[str, Column] = {name: _patched(old[name], rows, column) for name, column in values.items()}
+    columns: dict[str, Column] = {name: patched(old[name], rows, column) for name, column in values.items()}
 
     is_first_time = GENERATED not in dataset.column_names
     generated = pa.chunked_array([np.zeros(len(dataset), bool)]) if is_first_time else read_column(dataset, GENERATED)
-    columns[GENERATED] = _patched(generated, rows, pa.array(np.ones(len(rows), bool)))
+    columns[GENERATED] = patched(generated, rows, pa.array(np.ones(len(rows), bool)))
     if original_column(target) not in dataset.column_names:
         columns[original_column(target)] = read_column(dataset, target)
     return columns | row_ids(dataset)
@@ -64,11 +64,3 @@ def _other_scores(dataset: Dataset, rows: np.ndarray, new: pa.Table, judge: Judg
         elif isinstance(made, ScoreStep) and any(f"{judge.target}.".startswith(f"{read}.") for read in made.inputs):
             values[name] = pa.nulls(len(rows))
     return values
-
-
-def _patched(column: pa.ChunkedArray, rows: np.ndarray, values: Column) -> pa.ChunkedArray:
-    kind = pa.string() if pa.types.is_null(column.type) else column.type
-    old_then_new = pa.concat_tables(pa.table({"values": part.cast(kind)}) for part in (column, values))
-    places = np.arange(len(column))
-    places[rows] = len(column) + np.arange(len(rows))
-    return Rows(old_then_new).take(places).column(0)

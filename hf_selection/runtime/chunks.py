@@ -57,12 +57,14 @@ def run_chunks(
     Raises:
         ValueError: Another process does the same work with other weights.
     """
-    with job(), progress_bar(sharing.label if sharing else None, len(rows)) as bar:
+    # The bar counts chunks, which take about equally long. Rows do not, so they would tell a wrong time to go.
+    label = f"{sharing.label}, {len(rows):,} rows" if sharing else None
+    with job(), progress_bar(label, len(chunks), "chunks") as bar:
         runner = _Runner(work, rows, chunks, sharing)
         results = {}
         for number, result in runner.results(threads):
             results[number] = result
-            bar.update(len(result))
+            bar.update()
     in_chunk_order = pa.concat_tables([results[number] for number in range(len(chunks))], promote_options="permissive")
     return in_chunk_order.take(inverse(np.concatenate(chunks)))
 

@@ -52,11 +52,29 @@ class Similarity(TableScorer):
         return {"source": self.source, "target": self.target, **self.model.settings()}
 
     def run(self, rows: Rows, sharing: Sharing | None) -> pa.Table:
-        sides = [Rows(rows.table.select([name]), rows.positions) for name in self.inputs]
-        vectors = [text_vectors(self.model, side, is_whole_job=sharing is not None) for side in sides]
+        vectors = self._vectors(rows, is_whole_job=sharing is not None)
         cosines = np.zeros(len(rows))
         for chunk in fixed_chunks(len(rows), _ROWS_AT_ONCE):
-            first, second = (as_matrix(side.take(chunk).column(0), self.model.width) for side in vectors)
-            is_complete = np.all([has_text(side.take(chunk).column(0)) for side in sides], axis=0)
-            cosines[chunk] = np.einsum("ij,ij->i", first, second).clip(-1, 1) * is_complete
+            is_complete = np.all([has_text(column) for column in rows.take(chunk).columns], axis=0)
+            cosines[chunk] = np.einsum("ij,ij->i", *self._matrices(vectors, chunk)).clip(-1, 1) * is_complete
         return pa.table([cosines], schema=self.outputs)
+
+    def nearer_rivals(self, pairs: Rows, rivals: Rows) -> np.ndarray:
+        """For each pair, how many texts of the rivals are nearer to one side than its partner is: the fewer of both."""
+        rival_sources, rival_targets = self._matrices(self._vectors(rivals), np.arange(len(rivals)))
+        vectors = self._vectors(pairs)
+        counts = []
+        for chunk in fixed_chunks(len(pairs), _ROWS_AT_ONCE):
+            sources, targets = self._matrices(vectors, chunk)
+            own = np.einsum("ij,ij->i", sources, targets)[:, None]
+            nearer_targets = np.count_nonzero(sources @ rival_targets.T > own, axis=1)
+            nearer_sources = np.count_nonzero(targets @ rival_sources.T > own, axis=1)
+            counts.append(np.minimum(nearer_targets, nearer_sources))
+        return np.concatenate(counts)
+
+    def _vectors(self, rows: Rows, *, is_whole_job: bool = True) -> list[Rows]:
+        sides = [Rows(rows.table.select([name]), rows.positions) for name in self.inputs]
+        return [text_vectors(self.model, side, is_whole_job=is_whole_job) for side in sides]
+
+    def _matrices(self, vectors: list[Rows], chunk: np.ndarray) -> list[np.ndarray]:
+        return [as_matrix(side.take(chunk).column(0), self.model.width) for side in vectors]

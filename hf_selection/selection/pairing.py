@@ -1,5 +1,6 @@
 """Choosing how to judge pairs, where the user has not."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,8 @@ from hf_selection.data.fields import folded
 from hf_selection.data.rows import Rows
 from hf_selection.scores.pairs import Judge
 from hf_selection.scores.rouge import RougeRecall
-from hf_selection.selection.threshold import FEWEST_PAIRS, complete, find_threshold
+from hf_selection.selection.separation import FEWEST_PAIRS, complete
+from hf_selection.selection.threshold import find_threshold
 
 if TYPE_CHECKING:
     from hf_selection.scores.similarity import Similarity
@@ -56,10 +58,13 @@ def cheapest_that_separates(
 
 def similarity_for(dataset: Dataset, source: str, target: str, model: str | None = None) -> "Similarity":
     """By default with the English encoder where both sides are English, as it is faster and better there."""
-    from hf_selection.models.classification import default_encoder
     from hf_selection.scores.similarity import Similarity
 
-    is_english = all(default_encoder(dataset, [side]) == defaults.ENGLISH_ENCODER for side in (source, target))
-    return Similarity(
-        source, target, model or (defaults.ENGLISH_ENCODER if is_english else defaults.MULTILINGUAL_ENCODER)
-    )
+    default = defaults.ENGLISH_ENCODER if is_english(dataset, [source, target]) else defaults.MULTILINGUAL_ENCODER
+    return Similarity(source, target, model or default)
+
+
+def is_english(dataset: Dataset, columns: Sequence[str]) -> bool:
+    from hf_selection.models.classification import default_encoder
+
+    return all(default_encoder(dataset, [column]) == defaults.ENGLISH_ENCODER for column in columns)

@@ -23,6 +23,7 @@ _CLASSES = {  # a later line overrides an earlier one
     MARK: rf"[\p{{M}}{_INVISIBLE}\u30fc\uff70\uff9e\uff9f]",  # with the kana length and voicing marks
 }
 _PLANES_WITH_LETTERS = 4
+_WORDS_A_BLOCK = 32
 # Also dropped: Arabic and Hebrew vowel signs and Cyrillic stress marks, which writers add at will, and the dot that
 # case folding leaves on a Turkish capital I.
 _IGNORED = regex.compile(rf"[{_INVISIBLE}\u064b-\u0652\u0670\u0591-\u05bd]|(?<=\p{{Cyrillic}})\u0301|(?<=i)\u0307")
@@ -72,9 +73,10 @@ def analyze(words: list[str], stem: bool, language: str | None) -> tuple[list[st
     """The tokens of words, at least one each, and for each token the position of its word."""
     if not words:
         return [], np.zeros(0, np.int64)
-    # Word by word, as most then pass Unicode's quick check. NFKC can put a space in a word, but never a line feed.
+    # A few words at a time, as most then pass Unicode's quick check. NFKC can put a space in a word, but no line feed.
     normalize = partial(unicodedata.normalize, "NFKC")
-    casefolded = map(str.casefold, map(normalize, words))
+    blocks = ("\n".join(words[start : start + _WORDS_A_BLOCK]) for start in range(0, len(words), _WORDS_A_BLOCK))
+    casefolded = map(str.casefold, map(normalize, blocks))
     lines = _IGNORED.sub("", "\n".join(map(normalize, casefolded)))
     points = np.frombuffer(f"\n{lines}".encode("utf-32-le"), "<u4")
     word_starts = np.flatnonzero(points == ord("\n"))

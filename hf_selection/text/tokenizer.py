@@ -18,6 +18,7 @@ from hf_selection.text.scripts import analyze, check_language
 
 VERSION = 2  # raise it when any text gets other tokens: it is part of every cache key
 _MAX_REMEMBERED_WORDS = 1 << 21
+_FEW_WORDS = 10_000
 
 
 @runtime_checkable
@@ -64,7 +65,8 @@ class Tokenizer:
         data, offsets = buffers(without_markup(text))
         distinct = Index()
         (words, rows), spans = distinct.add_words(data, offsets)
-        tokens = self._tokens_of(distinct.keys, data, spans)
+        is_mostly_new = len(distinct) > max(_FEW_WORDS, len(words) // 2)  # as ids are. Those are not worth remembering.
+        tokens = self._analyze(_cut(data, spans)) if is_mostly_new else self._tokens_of(distinct.keys, data, spans)
         if len(tokens.values) == len(distinct):  # one token a word, as in every script with spaces but Korean
             return Ragged(kernels.look_up(tokens.values, words), rows)
         tokens = tokens.take(words)
@@ -88,6 +90,8 @@ class Tokenizer:
         words = pc.ascii_lower(words)
         is_ascii = pc.string_is_ascii(words).to_numpy(zero_copy_only=False)
         plain = is_ascii & (self.language is None)  # one token each, which the compiled Porter stemmer can take
+        if plain.all():
+            return Ragged(_hashes(words, stem=self.stem), np.arange(len(words) + 1))
         others = np.flatnonzero(~plain)
         texts, owners = analyze(words.take(others).to_pylist(), self.stem, self.language)
         texts = pa.concat_arrays([words.filter(plain), pa.array(texts, pa.large_string())])
@@ -130,8 +134,8 @@ def _restore(stem: bool, language: str | None, custom: CustomTokenizer | None, _
 
 def _cut(data: np.ndarray, spans: np.ndarray) -> pa.Array:
     """The (start, end) spans of the bytes, as strings."""
-    cut = Ragged(data, spans.ravel()).take(np.arange(0, spans.size, 2))
-    return from_buffers(cut.values, cut.offsets)
+    with_gaps = from_buffers(data, spans.ravel())
+    return with_gaps.take(np.arange(0, spans.size, 2))
 
 
 def _hashes(texts: pa.Array, *, stem: bool) -> np.ndarray:

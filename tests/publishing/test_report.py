@@ -8,6 +8,7 @@ from datasets import Dataset
 from playwright.sync_api import expect, sync_playwright
 
 import hf_selection as hfs
+from hf_selection.publishing.report import with_comparison
 
 HOSTILE = "</script><img src=x onerror=window.hit=1> {{ 7*7 }} **b** $$x$$"
 
@@ -48,11 +49,11 @@ def test_counts_slider_and_marks(tmp_path, show):
     hfs.report(hfs.select(scored, "rouge_recall", threshold=0.8), tmp_path / "report.html", full=scored)
     page = show(tmp_path / "report.html")
     assert re.findall(r"\d+", page.inner_text(".counts")) == ["4", "1", "0", "3"]
-    expect(page.locator("#scores canvas").first).to_be_visible()
+    expect(page.locator("#scores rect title").first).to_have_text("2 rows from 0")
     expect(page.locator("output")).to_contain_text("At 0.8 or more, 1 of 4 rows stay")
     page.locator("input[type=range]").fill("50")
     expect(page.locator("output")).to_contain_text("At 0.5 or more, 2 of 4 rows stay")
-    assert page.evaluate("Bokeh.documents[0].get_model_by_name('cut-0').location") == 0.5
+    assert page.locator("#scores line").get_attribute("x1").startswith("48.07")  # the last bar reaches to 1.04
     marked = page.locator("#pairs mark").all_inner_texts()
     assert "fly" in marked and "Cats" not in marked
     assert HOSTILE in page.inner_text("#pairs") and page.evaluate("window.hit") is None
@@ -77,10 +78,21 @@ def test_the_data_map_shows_hostile_text_as_text_on_hover(tmp_path, show):
     assert page.evaluate("window.hit") is None and page.locator("img").count() == 0
 
 
+def test_a_comparison_that_is_added_later_brings_what_draws_it(tmp_path, show):
+    rows = tiny.pairs(6)
+    comparison = hfs.compare({"some": rows.take(3)}, full=rows, train=lambda rows, seed: len(rows) + seed)
+    plain = hfs.report(rows).html
+    once = with_comparison(plain, comparison)
+    twice = with_comparison(once, comparison)
+    assert len(plain) < 20_000 and len(twice) == pytest.approx(len(once), rel=0.01)
+    (tmp_path / "report.html").write_text(twice)
+    expect(show(tmp_path / "report.html").locator("#comparison canvas").first).to_be_visible()
+
+
 def test_inline_in_a_notebook(tmp_path, show):
     (tmp_path / "notebook.html").write_text(hfs.report(hfs.score(tiny.pairs(), hfs.RougeRecall()))._repr_html_())
     frame = show(tmp_path / "notebook.html").frame_locator("iframe")
-    expect(frame.locator("#scores canvas").first).to_be_visible()
+    expect(frame.locator("#scores rect").first).to_be_visible()
 
 
 def test_only_what_the_columns_allow():

@@ -9,6 +9,7 @@ from datasets import Dataset
 from transformers import AutoModel, AutoModelForSeq2SeqLM
 
 import hf_selection as hfs
+from hf_selection.data.rows import Rows
 
 
 def test_similarity_is_the_cosine_of_mean_states_and_reads_all_of_a_long_text(models):
@@ -78,6 +79,32 @@ def test_a_score_that_cannot_tell_is_refused():
         hfs.augment_with_generated(rows, list, source="en", target="ru")
     with pytest.raises(ValueError, match="too few"):
         hfs.curate(rows.take(5), source="en", target="ru")
+
+
+def test_rivals_are_counted_from_the_side_that_has_fewer(models):
+    rows = tiny.pairs(9)
+    scorer = hfs.Similarity(model=models["nli"])
+    crossed = {"abstract": np.repeat(rows["abstract"], 6).tolist(), "title": rows["title"][3:] * 9}
+    to_targets = np.reshape(scorer(crossed)["similarity"], (9, 6))[:3]
+    crossed = {"abstract": rows["abstract"][3:] * 3, "title": np.repeat(rows["title"][:3], 6).tolist()}
+    to_sources = np.reshape(scorer(crossed)["similarity"], (3, 6))
+    own = np.array(scorer(rows[:3])["similarity"])[:, None]
+    pairs = Rows.of(rows, ["abstract", "title"])
+    counts = scorer.nearer_rivals(pairs.subset(np.arange(3)), pairs.subset(np.arange(3, 9)))
+    assert counts.tolist() == np.minimum((to_targets > own).sum(1), (to_sources > own).sum(1)).tolist()
+
+
+def test_a_language_model_spares_answers_that_only_seem_off_topic(corpus):
+    rows = corpus("halueval_general").take(100).map(lambda row: {"response": row["response"][:120]})
+    answers = rows["response"][:]
+    answers[:10] = answers[9::-1]
+    result = hfs.curate(
+        rows.remove_columns("response").add_column("response", answers), source="prompt", target="response"
+    )
+    removed = np.array(result.removed["row_id"])
+    assert "a language model read" in str(result.findings[0])
+    assert np.sum(removed < 10) >= 7 and np.sum(removed >= 10) <= 5
+    assert min(result.data["similarity"]) < max(result.removed["similarity"])
 
 
 @pytest.mark.parametrize(
