@@ -1,4 +1,6 @@
-"""How well `curate` finds a tenth of the targets swapped among rows, and what it removes when none is. Three swaps."""
+"""How well `curate` finds a tenth of targets swapped, and what it removes when none is: thresholds.py [CORPUS ...]"""
+
+import sys
 
 import numpy as np
 from common import corpus, show
@@ -31,6 +33,8 @@ def f1(rows, options, seed):
 
 show("corpus", "target", "judged", "F1", "removed when none is swapped")
 for name, split, options in CASES:
+    if sys.argv[1:] and name not in sys.argv[1:]:
+        continue
     rows = corpus(name, split).flatten()
     rows = rows.take(min(len(rows), 2000))
     clean = hfs.curate(rows, **options)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from common import corpus, kept, show
+from datasets import Dataset
 
 import hf_selection as hfs
 from hf_selection.data.defaults import CANDIDATES, FINETUNING, THRESHOLD
@@ -41,6 +42,7 @@ parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
 for name, value in FINETUNING._asdict().items():
     parser.add_argument(f"--{name.replace('_', '-')}", type=float if name == "epochs" else type(value), default=value)
 parser.add_argument("--checker", help="an entailment model that judges the titles too")
+parser.add_argument("--checked", type=int, help="of how many test rows (default: all)")
 parser.add_argument("--bertscore", action="store_true")
 options = parser.parse_args()
 
@@ -97,17 +99,26 @@ def picked(beams, candidates):
     return best_candidates(Written(beams, candidates), abstracts, support).targets["title"].to_pylist()
 
 
+def not_entailed(pairs):
+    """Models agree on many titles, and each is judged once."""
+    new = [pair for pair in pairs if pair not in verdicts]
+    if new:
+        rows = Dataset.from_list([{"abstract": abstract, "title": title} for abstract, title in new])
+        verdicts.update(zip(new, hfs.score(rows, checker)["entailed"]))
+    return 1 - np.mean([verdicts[pair] for pair in pairs])
+
+
 def figures(titles):
     scores = metric.compute(predictions=titles, references=test["title"], sources=test["abstract"])
     percentages = [100 * score for score in scores.values()]
     if checker:
-        judged = hfs.score(test.remove_columns("title").add_column("title", titles), checker)
-        percentages.append(100 - 100 * np.mean(judged["entailed"][:]))
+        percentages.append(100 * not_entailed(list(zip(test["abstract"], titles))[: options.checked]))
     return np.mean([len(title.split()) for title in titles]), *percentages
 
 
 metric = hfs.TitleQuality(bertscore=options.bertscore)
 checker = options.checker and hfs.Entailment(model=options.checker)
+verdicts = {}
 optional = ["BERTScore"] * options.bertscore + ["not entailed, %"] * bool(checker)
 show("trained on", "picked", "words", "ROUGE-1", "-2", "-L", "unsupported, %", *optional)
 show("the authors' titles", "", *(f"{value:.2f}" for value in figures(test["title"][:])))

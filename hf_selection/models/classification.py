@@ -18,8 +18,11 @@ from hf_selection.models import training
 from hf_selection.models.checkpoint import Checkpoint
 from hf_selection.models.options import TrainingOptions
 
-_ENOUGH_STEPS = 1500
+_ENOUGH_STEPS = 900
+_ENOUGH_STEPS_FOR_MANY = 1500
+_MANY_CLASSES = 10
 _MOST_EPOCHS = 10
+_ATTENTION_DROPOUT = "attention_probs_dropout_prob"  # of BERT and its kin
 _FOREIGN_FRACTION = 0.03  # of words with letters outside ASCII: English has under 1%, German about 10%
 
 
@@ -63,6 +66,7 @@ class Classification(training.Run):
                 problem_type="single_label_classification",
                 pad_token_id=tokenizer.pad_token_id,
                 ignore_mismatched_sizes=True,
+                **self._without_attention_dropout(),
             )
             trainer = Trainer(model, arguments, self._collate, rows, callbacks=list(callbacks))
             training.train(trainer, len(rows), folder)
@@ -85,6 +89,10 @@ class Classification(training.Run):
         """The dataset as the Trainer gets it."""
         return training.for_collator(dataset, [*self.text, self.label])
 
+    def _without_attention_dropout(self) -> dict[str, float]:
+        """On a CPU it rules out the fused kernel for attention. It is off everywhere, so that devices agree."""
+        return {_ATTENTION_DROPOUT: 0.0} if hasattr(self.model.config, _ATTENTION_DROPOUT) else {}
+
     def _collate(self, examples: list[training.Example]) -> dict[str, torch.Tensor]:
         first, *second = [training.texts(examples, name) for name in self.text]
         longest = min(self.hyperparameters.max_length, self.model.longest)
@@ -100,7 +108,8 @@ def classification_for(
 ) -> Classification:
     """A run on these rows: by default of a model that suits the text, and with more epochs for fewer rows."""
     batch_size = options.batch_size or CLASSIFYING.batch_size
-    enough_epochs = math.ceil(_ENOUGH_STEPS * batch_size / len(rows))
+    enough_steps = _ENOUGH_STEPS_FOR_MANY if classes > _MANY_CLASSES else _ENOUGH_STEPS
+    enough_epochs = math.ceil(enough_steps * batch_size / len(rows))
     epochs = min(max(enough_epochs, CLASSIFYING.epochs), _MOST_EPOCHS)
     run = Classification(
         model=Checkpoint(options.model or default_encoder(rows, text)),
