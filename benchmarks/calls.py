@@ -1,6 +1,6 @@
-"""Each call that needs no pretrained model, on 100 rows and on a million: calls.py [--rows N] [WORD OF A LINE ...]
+"""Each call that needs no pretrained model, on 100 rows and on many: calls.py [--rows N] [--alone] [WORD OF A LINE ...]
 
-It uses only public names, so that PYTHONPATH can point it at another checkout.
+Beyond arxiv's 16,000, rows are repeated. That flatters us, as they bring no new words, so leave the peers out there.
 """
 
 import argparse
@@ -61,16 +61,20 @@ def cases(count):
     texts = rows[:]
     written = {"predictions": [text[:80] for text in texts["abstract"]], "references": texts["title"]}
 
-    def in_map(dataset):
-        return "rouge-score-rs in `map`", lambda: dataset.map(peers.recall(use_stemmer=True), batched=True)
+    classified = embedded.add_column("label", np.array(embedded.data["vector"].combine_chunks().values[::64]) > 0)
+    checked = hfs.check_labels(classified, vectors="vector")
 
-    mapped, untracked = in_map(rows), ("the run without it", lambda: train(numbers, out))
+    def directly(dataset):
+        return "rouge-score-rs", lambda: peers.scores(dataset, peers.recall(use_stemmer=True))
+
+    mapped = "rouge-score-rs in `map`", lambda: rows.map(peers.recall(use_stemmer=True), batched=True)
+    untracked = "the run without it", lambda: train(numbers, out)
     by_sorting = "`sort` and `select`", lambda: tracked.sort("confidence").select(range(count // 2))
     return {
-        "`score`, `RougeRecall`": (lambda: hfs.score(rows, hfs.RougeRecall()), *mapped),
+        "`score`, `RougeRecall`": (lambda: hfs.score(rows, hfs.RougeRecall()), *directly(rows)),
         "`RougeRecall` in `map`": (lambda: rows.map(hfs.RougeRecall(), batched=True), *mapped),
-        "`score`, shuffled rows": (lambda: hfs.score(shuffled, hfs.RougeRecall()), *in_map(shuffled)),
-        "`score`, a filtered half": (lambda: hfs.score(kept, hfs.RougeRecall()), *in_map(kept)),
+        "`score`, shuffled rows": (lambda: hfs.score(shuffled, hfs.RougeRecall()), *directly(shuffled)),
+        "`score`, a filtered half": (lambda: hfs.score(kept, hfs.RougeRecall()), *directly(kept)),
         "`score`, a stream": (
             lambda: drain(hfs.score(stream, hfs.RougeRecall())),
             "rouge-score-rs in `map`",
@@ -99,6 +103,12 @@ def cases(count):
         "`select`": (lambda: hfs.select(tracked, "confidence", fraction=0.5, keep="lowest"), *by_sorting),
         "`select` by class": (lambda: hfs.select(tracked, "confidence", fraction=0.5, label="label"),),
         "`find_threshold`": (lambda: hfs.find_threshold(rows, hfs.RougeRecall()),),
+        "`score`, recall of word pairs": (lambda: hfs.score(rows, hfs.RougeRecall(ngram=2)),),
+        "`curate`": (lambda: hfs.curate(rows),),
+        "`audit` of pairs": (lambda: hfs.audit(rows),),
+        "`deduplicate`": (lambda: hfs.deduplicate(rows, "abstract"),),
+        "`check_labels` on vectors": (lambda: hfs.check_labels(classified, vectors="vector"),),
+        "`relabel`": (lambda: hfs.relabel(checked),),
         "`prune`": (lambda: hfs.prune(tracked, 0.5, label="label"),),
         "a run with `ForgettingCallback`": (lambda: train(numbers, out, hfs.ForgettingCallback()), *untracked),
         "a run with `ResamplingCallback`": (lambda: train(numbers, out, hfs.ResamplingCallback()), *untracked),
@@ -114,7 +124,8 @@ def cases(count):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--rows", type=int, default=1_000_000)
+parser.add_argument("--rows", type=int, default=16_000)
+parser.add_argument("--alone", action="store_true", help="without the peers")
 parser.add_argument("only", nargs="*")
 options = parser.parse_args()
 arxiv = corpus("arxiv").select_columns(["abstract", "title"])
@@ -124,6 +135,6 @@ huggingface_hub.constants.HF_HUB_DISABLE_XET = True
 with tempfile.TemporaryDirectory() as scratch, stand_in_hub() as (address, token):
     huggingface_hub.constants.ENDPOINT = address
     huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE = address + "/{repo_id}/resolve/{revision}/{filename}"
-    at_two_sizes(cases, 100, options.rows, options.only)
+    at_two_sizes(cases, 100, options.rows, options.only, not options.alone)
     size = max((file.stat().st_size for file in Path(scratch).glob("*/report.html")), default=0)
     print(f"The larger report has {size / 1e6:.1f} MB.")

@@ -1,6 +1,6 @@
 """Each command from start to exit: commands.py [--rows N] [WORD OF A LINE ...]
 
-Those that need no model run on 100 rows and on a million; the others on N and 10 N.
+Those that need no model run on 100 rows and on 16,000, beyond which rows are repeated; the others on N and 10 N.
 """
 
 import argparse
@@ -42,6 +42,9 @@ def without_models(count):
             script("scikit-learn"),
             [*PEER, "prune", csv, folder / "peer"],
         ),
+        "`audit` of pairs": (
+            [*OURS, "audit", csv, "--source", "abstract", "--target", "title", "--out", folder / "audited"],
+        ),
         "`push`": ([*hub, *OURS, "push", folder / "curated", "me/rows"],),
     }
 
@@ -55,6 +58,16 @@ def classifying(count):
     }
 
 
+def auditing(count):
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    corpus("noisy_ag_news").select_columns(["text", "label"]).take(count).to_csv(folder / "rows.csv")
+    export = ["sh", "-c", 'exec "$@" --export "$0/$$.xlsx"', folder, *OURS]
+    return {
+        "`audit` of labels": ([*uncached(folder), "audit", folder / "rows.csv", "--out", folder / "out"],),
+        "`review --export`": ([*export, "review", folder / "out"],),
+    }
+
+
 def generating(count):
     folder = Path(tempfile.mkdtemp(dir=scratch))
     corpus("scitldr").take(count).to_json(folder / "rows.jsonl")
@@ -63,11 +76,12 @@ def generating(count):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--rows", type=int, default=1_000_000)
+parser.add_argument("--rows", type=int, default=16_000)
 parser.add_argument("only", nargs="*")
 options = parser.parse_args()
 print(f"`--help` takes {measure([*OURS, '--help'])[0]:.2f} s.")
 with tempfile.TemporaryDirectory() as scratch, stand_in_hub() as (address, token):
     at_two_sizes(without_models, 100, options.rows, options.only)
     at_two_sizes(classifying, 300, 3000, options.only)
+    at_two_sizes(auditing, 300, 3000, options.only)
     at_two_sizes(generating, 12, 120, options.only)

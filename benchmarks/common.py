@@ -113,7 +113,7 @@ def _watched(process):
         watcher.join()
 
 
-def at_two_sizes(cases, small, large, only=None):
+def at_two_sizes(cases, small, large, only=None, with_peers=True):
     """Show each of `cases(size)`, which maps a name to our action and then, if it has one, a peer's name and action."""
     show(
         "call", f"{small:,} rows, s", f"{large:,}, s", "MB", "peer", f"{small:,}, s", f"{large:,}, s", "MB", "speed-up"
@@ -131,7 +131,7 @@ def at_two_sizes(cases, small, large, only=None):
         if only and not any(word in name for word in only):
             continue
         line, elapsed = cells(ours, many[name][0])
-        if peer:
+        if peer and with_peers:
             theirs, their_time = cells(peer[1], many[name][2])
             line += [peer[0], *theirs, f"{their_time / elapsed:.2f}"]
         show(name, *line)

@@ -14,7 +14,6 @@ SCORERS = {
     "recall-idf": lambda: hfs.RougeRecall(*PAIR, idf=True),
     "recall-pairs": lambda: hfs.RougeRecall(*PAIR, ngram=2),
     "similarity": lambda: hfs.Similarity(*PAIR),
-    "entailment-minilm": lambda: hfs.Entailment(*PAIR, "cross-encoder/nli-MiniLM2-L6-H768"),
     "entailment-deberta": lambda: hfs.Entailment(*PAIR, "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"),
     "likelihood": lambda: hfs.Likelihood(*PAIR),
     "entailment": lambda: hfs.Entailment(*PAIR),

@@ -16,6 +16,12 @@ def recall(**options):
     }
 
 
+def scores(rows, function):
+    """The function's values alone. `map` would also rewrite the other columns, which `score` does not."""
+    batches = rows.select_columns(["abstract", "title"]).iter(1000)
+    return np.concatenate([function(batch)["recall"] for batch in batches])
+
+
 def title_quality(predictions, references, sources):
     scores = RougeScorer(["rouge1", "rouge2", "rougeL"], use_stemmer=True).score_batch(references, predictions)
     recalls = recall(use_stemmer=True)({"title": predictions, "abstract": sources})["recall"]

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from functools import partial
 
 import datasets
 import fast_rouge
@@ -34,21 +35,16 @@ def rouge_score(batch):
     return {"recall": [score["rouge1"].recall for score in scores]}
 
 
-def nothing(batch):
-    return {"recall": np.ones(len(batch.pa_table))}
-
-
-def compare(title, rows, others, *, rounds=5, num_proc=None, **options):
-    """`score` against each of the other functions inside `map`. A new scorer each time remembers no word."""
+def compare(title, rows, others, *, rounds=5, **options):
+    """`score` against each of the other functions, without `map`. A new scorer each time remembers no word."""
 
     def ours():
         hfs.score(rows, hfs.RougeRecall(**options))
 
-    def mapped(function):
-        return lambda: rows.map(function or hfs.RougeRecall(), batched=True, num_proc=num_proc)
-
     memory = measure(ours)[1]
-    times = side_by_side({"ours": ours} | {name: mapped(function) for name, function in others.items()}, rounds)
+    times = side_by_side(
+        {"ours": ours} | {name: partial(peers.scores, rows, one) for name, one in others.items()}, rounds
+    )
     for name in others:
         speed_up = f"{times[name] / times['ours']:.1f}"
         show(title, f"{len(rows):,}", f"{times['ours']:.3f}", f"{memory:.0f}", name, f"{times[name]:.3f}", speed_up)
@@ -60,17 +56,16 @@ def main(folder):
     datasets.disable_caching()
     hfs.score(russian, hfs.RougeRecall())
     show("input", "rows", "ours, s", "MB", "beside", "s", "speed-up")
-    compare("arxiv", arxiv, STEMMED | {"ours in `map`": None, "a `map` that computes nothing": nothing}, rounds=9)
-    compare("arxiv", arxiv, {"rouge-score, 2 processes": rouge_score}, rounds=1, num_proc=2)
+    compare("arxiv", arxiv, STEMMED, rounds=9)
+    compare("scitldr", on_disk(corpus("scitldr"), folder), STEMMED, rounds=9)
+    compare("scitldr", on_disk(corpus("scitldr"), folder), {"rouge-score": rouge_score}, rounds=1)
     compare("arxiv, unstemmed", arxiv, PLAIN | {"rouge-rust": rouge_rust}, stem=False)
     compare("ru_sci", russian, UNICODE)
     compare("ru_sci, unstemmed", russian, UNICODE, stem=False)
     compare("csl", chinese, UNICODE)
 
-    mixed = datasets.concatenate_datasets([russian, chinese, arxiv.take(1000)]).shuffle(seed=0).flatten_indices()
-    compare("three scripts mixed, repeated", on_disk(mixed, folder, 60_000), UNICODE, rounds=3)
     abstracts = arxiv["abstract"][:]
-    books = {"abstract": [" ".join(abstracts[n : n + 750]) for n in range(100)], "title": arxiv["title"][:100]}
+    books = {"abstract": [" ".join(abstracts[n::21]) for n in range(21)], "title": arxiv["title"][:21]}
     compare("documents of 1 MB", on_disk(datasets.Dataset.from_dict(books), folder), STEMMED, rounds=3)
     letters = np.random.default_rng(0).integers(97, 123, (100_000, 1000), np.uint8)
     letters[:, ::10] = ord(" ")

@@ -68,9 +68,8 @@ class Assessor:
         errors = assessment.errors
         of_tags = {}
         if isinstance(targets, TagTargets):
-            is_misplaced = targets.valid_tags(split.rows, split.given, verified) != targets.tags(
-                split.rows, targets.label
-            )
+            given_tags = targets.tags(split.rows, targets.label)
+            is_misplaced = targets.valid_tags(split.rows, split.given, verified) != given_tags
             errors = np.where(is_misplaced, 1.0, errors)
             of_tags["token_error"] = pa.LargeListArray.from_arrays(
                 split.items.offsets, pa.array(errors, from_pandas=True)

@@ -11,7 +11,7 @@ from datasets import Dataset, DatasetDict
 from hf_selection.checks.assessment import Assessor
 from hf_selection.checks.inspection import Inspection
 from hf_selection.checks.opinions import is_tracked
-from hf_selection.data.arguments import quoted
+from hf_selection.data.arguments import column_list, quoted
 from hf_selection.data.columns import refuse_overwrite, row_ids, with_columns
 from hf_selection.data.fields import require_columns
 from hf_selection.data.keys import column_keys, combine, unordered_digest
@@ -141,7 +141,7 @@ def checksum(train: Dataset, settings: CheckSettings, known: dict[str, np.ndarra
 def _text_columns(train: Dataset, text: str | Sequence[str] | None, vectors: str | None) -> list[str]:
     if text is None:
         text = [] if vectors else [name for name in ("text", "tokens") if name in train.column_names][:1]
-    names = [text] if isinstance(text, str) else list(text)
+    names = column_list(text) if text else []
     if len(names) > 2:
         raise ValueError("`text=` takes one column, or two for pairs.")
     if not names and vectors is None and not is_tracked(train):

@@ -42,6 +42,7 @@ _PAIRS = (
     ("source", "target"),
     ("input", "output"),
 )
+_HOW = "with `text=` and `label=`, or with `source=` and `target=`."
 _GROUPS = (_LABELS, _TEXTS, _LONE_TEXTS, CHAT_COLUMNS, *_LABELLED_PAIRS, *_ANSWERS, *_PAIRS)
 USUAL_NAMES = list(dict.fromkeys([name for group in _GROUPS for name in group] + ["chosen", "rejected", "translation"]))
 
@@ -71,9 +72,6 @@ def find_layout(
     raise ValueError(f"The columns {quoted(train.column_names)} do not tell what this is. Name them {_HOW}")
 
 
-_HOW = "with `text=` and `label=`, or with `source=` and `target=`."
-
-
 class _Columns:
     def __init__(self, train: Dataset) -> None:
         self._train = train
@@ -97,7 +95,8 @@ class _Columns:
         for one in labels:
             for names in choices:
                 kind: Kind = "tags" if holds_tags(self._train, names, one) else "labels"
-                layouts += [Layout(kind, names, one, vectors=vectors)] if one not in names else []
+                if one not in names:
+                    layouts.append(Layout(kind, names, one, vectors=vectors))
         return [one for one in layouts if one.kind == "tags"] or layouts
 
     def _text_choices(self) -> list[list[str]]:

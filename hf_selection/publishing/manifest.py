@@ -145,12 +145,11 @@ class Manifest(Stored):
 
     def counts(self) -> list[tuple[str, int]]:
         """What became of the rows. The reasons for removal are apart, in `removed`."""
+        could_regenerate = not isinstance(self.task, PruneTask | AuditTask)
         counts = {
             "rows in": self.rows_in,
             "kept": self.kept,
-            "regenerated": self.regenerated
-            if self.regenerated or not isinstance(self.task, PruneTask | AuditTask)
-            else None,
+            "regenerated": self.regenerated if self.regenerated or could_regenerate else None,
             "relabelled by a model": self.relabelled_by_model or None,
             "relabelled by a person": self.relabelled_by_person or None,
             "moved to other splits": self.moved or None,

@@ -185,7 +185,9 @@ def _rate_limit_wait(error: BaseException) -> float | None:
         return None
     limit = parse_ratelimit_headers(error.response.headers)
     retry_after = error.response.headers.get("Retry-After", "")
-    return limit.reset_in_seconds if limit else float(retry_after) if retry_after.isdigit() else None
+    if limit:
+        return limit.reset_in_seconds
+    return float(retry_after) if retry_after.isdigit() else None
 
 
 def _explained(error: BaseException, upload: _Upload) -> OSError:

@@ -96,13 +96,8 @@ def augment_with_generated(
 
     def writer_for(split: Dataset) -> Writer:
         if tokenizer is None:
-            if (
-                isinstance(model, torch.nn.Module)
-                or not callable(model)
-                or generate_kwargs
-                or max_length
-                or chat is not None
-            ):
+            has_model_options = generate_kwargs or max_length or chat is not None
+            if isinstance(model, torch.nn.Module) or not callable(model) or has_model_options:
                 raise TypeError("Pass a model with its tokenizer, or a function without one and without its options.")
             return FunctionWriter(model, target, prompt, candidates)
         if not isinstance(model, torch.nn.Module):

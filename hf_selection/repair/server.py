@@ -93,8 +93,9 @@ class ServerWriter:
                     words = error.message.replace(key, "(the key)") if key != "none" else error.message
                     raise OSError(f"The server failed: {words} The same job goes on with the replies so far.") from None
                 choices = getattr(reply, "choices", None)
-                is_whole = choices and choices[0].finish_reason != "length"
-                return choices[0].message.content or "" if choices and is_whole else ""
+                if not choices or choices[0].finish_reason == "length":
+                    return ""
+                return choices[0].message.content or ""
 
             def reply_to(number: int) -> str:
                 stored = saved.load(names[number])

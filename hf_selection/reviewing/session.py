@@ -78,9 +78,8 @@ class Session:
     @property
     def corrected(self) -> int:
         """The rows whose verdict is not their label."""
-        return int(
-            np.count_nonzero(self._split.items.sums((self._verdicts != MISSING) & (self._verdicts != self._labels)))
-        )
+        is_corrected = (self._verdicts != MISSING) & (self._verdicts != self._labels)
+        return int(np.count_nonzero(self._split.items.sums(is_corrected)))
 
     def next_rows(self, count: int) -> np.ndarray:
         is_seen = self.verified | self._is_skipped

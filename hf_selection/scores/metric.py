@@ -13,6 +13,7 @@ from rapidfuzz.distance import LCSseq
 
 from hf_selection.data import defaults
 from hf_selection.data.arguments import check_fraction
+from hf_selection.data.extras import require_extra
 from hf_selection.data.rows import Rows, read_column
 from hf_selection.runtime.chunks import run_on_text
 from hf_selection.scores.base import ratio
@@ -259,10 +260,9 @@ def _bertscore_sum(scorer: "BERTScorer", texts: pa.Table) -> float:
 
 
 def _bert_scorer(model: bool | str, layer: int | None) -> "BERTScorer":
-    try:
-        from bert_score import BERTScorer
-    except ImportError:
-        raise ImportError("BERTScore needs an extra package: pip install bert-score") from None
+    require_extra("bert_score", "bertscore")
+    from bert_score import BERTScorer
+
     try:
         return BERTScorer(model_type=None if model is True else model, num_layers=layer, lang="en")
     except KeyError:

@@ -151,9 +151,8 @@ class Head:
         width = starts.shape[1]
         if header and ids is not None and len(header) <= width and ids.shape[1] - width in (0, 1):
             windows = ids[:, :width].to(starts.device).unfold(1, len(header), 1)
-            starts[:, len(header) - 1 :] = (windows == torch.tensor(header).to(starts.device, non_blocking=True)).all(
-                -1
-            )
+            header_ids = torch.tensor(header).to(starts.device, non_blocking=True)
+            starts[:, len(header) - 1 :] = (windows == header_ids).all(-1)
         return targets._replace(answer_starts=starts)
 
     def _by_row(

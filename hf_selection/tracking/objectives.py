@@ -102,9 +102,11 @@ class _InBatchNegatives(Objective):
     def watch(self, seen: Pass) -> Result | None:
         if seen.module is not self._loss:
             vectors = Forward(seen.outputs, None).output("sentence_embedding")
-            self._vectors += [vectors.detach()] if seen.learns and vectors is not None else []
+            if seen.learns and vectors is not None:
+                self._vectors.append(vectors.detach())
             return None
-        vectors, self._vectors = torch.cat(self._vectors).float(), []
+        vectors = torch.cat(self._vectors).float()
+        self._vectors = []
         columns = seen.args[0]
         tagged = batch_behind(list(columns[0].values()), {})
         if tagged is None or len(vectors) != len(columns) * len(tagged.rows):

@@ -10,6 +10,7 @@ from hf_selection.data.rows import Rows
 from hf_selection.text.arrays import as_text, is_text
 
 KEY = "hf_selection preference"
+_NOTHING = pa.scalar("", pa.large_string())
 
 
 def preference_keys(dataset: Dataset, end_token: str | None = None) -> np.ndarray | None:
@@ -35,6 +36,3 @@ def preference_keys(dataset: Dataset, end_token: str | None = None) -> np.ndarra
         return combine(*keys)
 
     return np.concatenate([keys_of(table) for table in Rows.of(dataset, [*prompts, *answers, *labels]).tables()])
-
-
-_NOTHING = pa.scalar("", pa.large_string())

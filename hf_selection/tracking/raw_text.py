@@ -68,7 +68,7 @@ class _Way:
         elif self.form == "pair":
             firsts, seconds = (as_text(column).to_pylist() for column in columns)
         else:
-            end = tokenizer.eos_token or "" if self.cut == "start" else ""  # as TRL has it
+            end = (tokenizer.eos_token or "") if self.cut == "start" else ""  # as TRL has it
             parts = zip(*(as_text(column).to_pylist() for column in columns))
             firsts = [self.prefix + self.separator.join(texts) + end for texts in parts]
         return tokenizer(
@@ -87,9 +87,8 @@ class _Way:
         turns = [turn for name in self.columns for turn in row[name] or []]
         chat = [{_SHAREGPT_KEYS.get(key, key): value for key, value in turn.items()} for turn in turns]
         tools = row.get("tools") or None
-        options: dict[str, Any] = {"tools": json.loads(tools) if isinstance(tools, str) else tools} | (
-            row.get("chat_template_kwargs") or {}
-        )
+        options: dict[str, Any] = {"tools": json.loads(tools) if isinstance(tools, str) else tools}
+        options |= row.get("chat_template_kwargs") or {}
         with contextlib.suppress(jinja2.TemplateError, TypeError, ValueError):  # it is then not what was trained on
             return str(evidence.vocabulary.tokenizer.apply_chat_template(chat, tokenize=False, **options))
         return ""

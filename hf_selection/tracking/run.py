@@ -258,10 +258,7 @@ def _tokenizer(processor: object, loader: loaders.Loader, model_name: str) -> Pr
     for candidate in (processor, *(getattr(holder, "tokenizer", None) for holder in holders)):
         if isinstance(candidate, PreTrainedTokenizerBase):
             return candidate
-    with contextlib.suppress(Exception):  # whatever a model without a tokenizer makes it raise
-        return (
-            AutoTokenizer.from_pretrained(model_name, local_files_only=True, trust_remote_code=False)
-            if model_name
-            else None
-        )
+    if model_name:
+        with contextlib.suppress(Exception):  # whatever a model without a tokenizer makes it raise
+            return AutoTokenizer.from_pretrained(model_name, local_files_only=True, trust_remote_code=False)
     return None
