@@ -118,7 +118,8 @@ class _Experiment:
         self._seeds = seeds
         self.metric = metric
         self.runs: dict[str, list[Run]] = {}
-        sets_a_subset = 3 if runner.takes_steps else 2
+        self._own_controls = 2 if runner.takes_steps else 1
+        sets_a_subset = 1 + self._own_controls
         self.progress = progress_bar("Comparing", len(seeds) * (1 + subsets * sets_a_subset), "runs")
 
     def run_with_controls(self, name: str, sets: list[Dataset], label: str | None) -> dict[Control, str]:
@@ -126,6 +127,7 @@ class _Experiment:
         self.run(name, sets)
         sizes = [len(rows) for rows in sets]
         if set(sizes) == {len(self._full)}:
+            self.progress.update(self._own_controls * len(self._seeds))  # which it does without
             return {"all": ALL_ROWS}
         random_sets = [
             select(self._full, fraction=size / len(self._full), label=label, seed=seed + _CONTROL_SEED_OFFSET)

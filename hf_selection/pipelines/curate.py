@@ -140,7 +140,8 @@ def curate(
         server=server,
     )
     wanted = [source] if target is None and source.strip().lower() in CHAT_COLUMNS else [source, target or "title"]
-    loaded = load(data, ReadOptions(wanted, encoding, columns), config)
+    named_by = "`source=` and `target=`, which also take a field such as translation.en"
+    loaded = load(data, ReadOptions(wanted, encoding, columns, named_by=named_by), config)
     with cache.job():
         return _Job(loaded, settings).run()
 

@@ -10,6 +10,7 @@ from hf_selection.data import recipe
 from hf_selection.data.columns import keep_rows, row_ids, with_columns, with_part
 from hf_selection.data.fields import require_text
 from hf_selection.data.labels import Labels, labels_of, require_single_labels
+from hf_selection.data.readers.options import ReadOptions
 from hf_selection.data.rows import read_column
 from hf_selection.data.steps import TrackStep
 from hf_selection.pipelines.sources import Loaded
@@ -83,6 +84,10 @@ class Labelled:
         if recipe.last_of(recipe.steps_since(self.train, measured), TrackStep):
             columns["times_seen"] = read_column(rows, "times_seen").fill_null(0)
         return with_columns(rows, columns)
+
+
+def read_options(text: Sequence[str], label: str, encoding: str, columns: Sequence[str] | None) -> ReadOptions:
+    return ReadOptions([*text, label], encoding, columns, named_by="`text=` and `label=`")
 
 
 def check_text_columns(text: Sequence[str]) -> None:

@@ -10,9 +10,8 @@ from datasets import Dataset
 from hf_selection.data import defaults, steps
 from hf_selection.data.columns import with_steps
 from hf_selection.data.defaults import Direction, TrackedMethod, UntrackedMethod
-from hf_selection.data.readers.options import ReadOptions
 from hf_selection.models.options import TrainingOptions
-from hf_selection.pipelines.labelled import Labelled, check_text_columns
+from hf_selection.pipelines.labelled import Labelled, check_text_columns, read_options
 from hf_selection.pipelines.result import Outcome, Result
 from hf_selection.pipelines.sources import DataSource, load
 from hf_selection.publishing.columns import QuotedColumns
@@ -89,7 +88,7 @@ def prune_data(
     Raises:
         ValueError: The data cannot be read, its labels are no classes, or too few rows would stay.
     """
-    loaded = load(data, ReadOptions([*settings.text, settings.label], encoding, columns), config)
+    loaded = load(data, read_options(settings.text, settings.label, encoding, columns), config)
     started = time.perf_counter()
     labelled = Labelled.of(loaded, settings.text, settings.label, settings.missing_labels)
     _check_fraction(labelled, settings.fraction_in_force)

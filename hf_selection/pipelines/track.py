@@ -9,12 +9,11 @@ from datasets import Dataset, DatasetDict
 
 from hf_selection.data.arguments import column_list
 from hf_selection.data.columns import refuse_overwrite, with_columns
-from hf_selection.data.readers.options import ReadOptions
 from hf_selection.data.splits import with_train
 from hf_selection.data.steps import TrackStep
 from hf_selection.models.classification import classification_for
 from hf_selection.models.options import TrainingOptions
-from hf_selection.pipelines.labelled import CLASS, Labelled, check_text_columns
+from hf_selection.pipelines.labelled import CLASS, Labelled, check_text_columns, read_options
 from hf_selection.pipelines.sources import DataSource, load
 from hf_selection.runtime import cache
 from hf_selection.tracking.forgetting import ForgettingCallback
@@ -71,7 +70,7 @@ def track(
         max_length=max_length,
         shard=shard or None,
     )
-    loaded = load(data, ReadOptions([*names, label], encoding, columns), config)
+    loaded = load(data, read_options(names, label, encoding, columns), config)
     for finding in loaded.findings:
         logger.warning("%s", finding)
     labelled = Labelled.of(loaded, names, label, missing_labels)

@@ -27,6 +27,7 @@ _STOCK_ANSWER = 3  # rows with the same target
 _NEAREST = 0.01  # of the rivals
 _MOST_RIVALS = 1000
 _BLURRED = 0.02  # the overlap from which a language model is asked too
+_MOST_SAMPLED = 2000
 _MOST_CONTROLS = 300  # mismatched pairs that it scores
 
 
@@ -57,14 +58,16 @@ def judge_pairs(dataset: Dataset, weighted_recall: RougeRecall, seed: int, encod
     refuse_overwrite(dataset, scorer.output_names)
     scored, column = with_current_scores(dataset, scorer)
     separation = Separation.of(specific, scorer, seed)
-    support = Support(Judge.of(scorer, dataset), column, *cut_of(separation, scorer.name), spared=is_generic)
+    judge = Judge.of(scorer, dataset)
+    by_meaning = not isinstance(scorer, RougeRecall)
+    if by_meaning and encoder is None and separation.overlap > _BLURRED and is_english(dataset, scorer.inputs):
+        above_reach = math.floor(separation.reach * 1000 + 1) / 1000
+        support = Support(judge, column, above_reach, spared=is_generic)
+        return _with_second_opinion(Judged(scored, support, choice.reason), seed)
 
+    support = Support(judge, column, *cut_of(separation, scorer.name), spared=is_generic)
     judged = Judged(scored, support, choice.reason)
-    if isinstance(scorer, RougeRecall):
-        return judged
-    if encoder is None and separation.overlap > _BLURRED and is_english(dataset, scorer.inputs):
-        return _with_second_opinion(judged, separation, seed)
-    return _sparing_nearest(judged, scorer, seed)
+    return judged if isinstance(scorer, RougeRecall) else _sparing_nearest(judged, scorer, seed)
 
 
 def _has_generic_target(dataset: Dataset, target: str) -> np.ndarray:
@@ -81,32 +84,41 @@ def _sparing_nearest(judged: Judged, similarity: "Similarity", seed: int) -> Jud
     if not len(doubts.rows):
         return judged
     rivals = doubts.sample(_MOST_RIVALS)
-    places = 1 + similarity.nearer_rivals(doubts.pairs, rivals)
+    places = 1 + similarity.nearer_rivals(doubts.all_pairs.subset(doubts.rows), rivals)
     return replace(judged, support=judged.support.sparing(doubts.rows[places <= _NEAREST * len(rivals)]))
 
 
-def _with_second_opinion(judged: Judged, by_meaning: Separation, seed: int) -> Judged:
-    """Doubt every pair that scores as a mismatched one can, and spare those that a language model vouches for.
+def _with_second_opinion(judged: Judged, seed: int) -> Judged:
+    """Of the pairs that score as a mismatched one can, spare those that a language model vouches for.
 
     An answer often has another topic than its prompt, as a poem has than the request for one.
     """
     from hf_selection.scores.likelihood import Likelihood
 
-    support = replace(judged.support, threshold=math.floor(by_meaning.reach * 1000 + 1) / 1000)
-    doubts = _Doubts.of(replace(judged, support=support), seed)
+    support = judged.support
+    doubts = _Doubts.of(judged, seed)
     judge = Judge.of(Likelihood(support.judge.source, support.judge.target), judged.scored)
-    gains = first_scores(judge, *doubts.pairs.read().columns)
     sources, targets = doubts.sample(_MOST_CONTROLS).read().columns
     controls = first_scores(judge, sources, targets.take(np.roll(np.arange(len(targets)), 1)))
-    cut = Separation(np.sort(gains), np.sort(controls)).best_cut()
 
-    vouched = doubts.rows[gains >= cut.value]
-    support = replace(support.sparing(vouched), mismatched=cut.mismatched * len(doubts.rows) / len(doubts.judged_rows))
+    def gains_of(rows: np.ndarray) -> np.ndarray:
+        return first_scores(judge, *doubts.all_pairs.take(rows).columns) if len(rows) else np.zeros(0)
+
+    # The cut comes from a sample, so that a refusal does not wait for all rows.
+    sample = doubts.judged_rows[:_MOST_SAMPLED]
+    first = np.intersect1d(doubts.rows, sample)
+    gains = gains_of(first)
+    undoubted = np.full(len(sample) - len(first), 1 + max(controls.max(), gains.max(initial=0)))
+    separation = Separation(np.sort(np.append(gains, undoubted)), np.sort(controls))
+    cut = cut_of(separation, "A language model", remedy="Check the columns.")
+
+    rest = np.setdiff1d(doubts.rows, first)
+    vouched = np.append(first[gains >= cut.value], rest[gains_of(rest) >= cut.value])
     reason = (
         f"{judged.reason}; a language model read the {len(doubts.rows):,} doubtful ones, "
         f"and found that {len(vouched):,} of them do belong together"
     )
-    return Judged(judged.scored, support, reason)
+    return Judged(judged.scored, replace(support.sparing(vouched), mismatched=cut.mismatched), reason)
 
 
 @dataclass(frozen=True)
@@ -126,10 +138,6 @@ class _Doubts:
         doubted = np.flatnonzero(is_judged & ~support.rows_passing(judged.scored))
         shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(is_judged))
         return cls(Rows.of(judged.scored, names), doubted, shuffled)
-
-    @property
-    def pairs(self) -> Rows:
-        return self.all_pairs.subset(self.rows)
 
     def sample(self, most: int) -> Rows:
         """Of the judged pairs."""

@@ -91,7 +91,7 @@ class Separation:
             return Threshold(float(np.floor(np.median(mismatched) * 1000) / 1000), fraction)
         lowest = min(real[0], mismatched[0], 0)
         highest = max(real[-1], mismatched[-1], 1)
-        cuts = lowest + (highest - lowest) * np.arange(1, 1001) / 1000
+        cuts = np.linspace(lowest, highest, 1001)[1:].round(3)
         flagged = np.searchsorted(real, cuts) / len(real)
         caught = fraction * np.searchsorted(mismatched, cuts) / len(mismatched)
         # Chance can make `caught` exceed `flagged`, and no cut catches more rows than it flags.

@@ -32,15 +32,16 @@ def find_threshold(dataset: Dataset | DatasetDict, scorer: PairScorer, *, seed: 
     return cut_of(separation, as_scorer(scorer).name)
 
 
-def cut_of(separation: Separation, scorer_name: str) -> Threshold:
+def cut_of(separation: Separation, scorer_name: str, remedy: str | None = None) -> Threshold:
     """The best cut, unless the score does not tell real pairs from mismatched ones."""
     if separation.fraction <= _MOST_MISMATCHED and separation.overlap <= _MOST_OVERLAP:
         return separation.best_cut()
     cut = separation.cut_below_chance()
     if cut is None:
         better = "`Likelihood`" if scorer_name == "Similarity" else "`Similarity`, which is `scorer='similarity'`"
+        remedy = remedy or f"Check the columns, or use {better}."
         raise NoEvidenceError(
             f"{scorer_name} does not tell real pairs from mismatched ones here: {separation.within_reach:.0%} of the "
-            f"pairs score no better than a source can with another row's target. Check the columns, or use {better}."
+            f"pairs score no better than a source can with another row's target. {remedy}"
         )
     return cut

@@ -165,9 +165,9 @@ def _require_wanted_columns(stored: list[MemoryMappedTable], source: _Source, op
         raise NotData(message, "it has no column with a usual name")
     for name in options.wanted if options.needs_all else []:
         if name not in found:
-            message = (
-                f"No column {name!r}. The columns are: {quoted(names)}. Say which of those in {source.file} to use."
-            )
+            how = f", with {options.named_by}" if options.named_by else ""
+            remedy = f"Say which of those in {source.file} to use{how}."
+            message = f"No column {name!r}. The columns are: {quoted(names)}. {remedy}"
             raise NotData(message, f"it has no column {name!r}")
 
 

@@ -21,12 +21,14 @@ class ReadOptions:
         columns: The names of the columns, for files without a header.
         needs_all: False where `wanted` lists the usual names, of which a file needs only some. Which files are
             data cannot be told then, so only the one with most of them is taken.
+        named_by: For a message, the arguments that name other columns.
     """
 
     wanted: Sequence[str] = ()
     encoding: str = "utf-8"
     columns: Sequence[str] | None = None
     needs_all: bool = True
+    named_by: str = ""
 
     def is_wanted(self, column: str) -> bool:
         return folded(column) in map(folded, self.wanted)
