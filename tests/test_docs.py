@@ -23,7 +23,7 @@ OUTCOMES = {
     "curating.md": lambda names: len(names["kept"]) < len(names["pairs"]) and all(names["titled"]["title"]),
     "labels.md": lambda names: names["fixed"][1]["label"] == "delivery" and 1 in names["worst"]["row_id"],
     "publishing.md": lambda names: "A Stitch in Time" in re.sub("<.*?>", "", Path("report.html").read_text()),
-    "scores.md": lambda names: len(names["half"]) == 18 and names["threshold"] > 0,
+    "scores.md": lambda names: len(names["half"]) == 18 and min(names["result"].data["shared_words"]) >= 2,
     "training.md": lambda names: len(names["kept"]) == 28 and set(names["tracked"]["times_seen"]) == {1},
 }
 
