@@ -4,7 +4,7 @@ python examples/paper_glazkova.py FOLDER [--thresholds 0.5 0.6 0.7 0.8 0.9] [--s
 
 FOLDER has train, validation and test files in JSON Lines, with the columns abstract and title. The thresholds are
 swept through `compare`, which adds random rows as a control and keeps finished runs.
-BERTScore needs `pip install bert-score`.
+BERTScore needs `pip install '.[bertscore]'`.
 """
 
 import argparse

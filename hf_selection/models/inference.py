@@ -65,7 +65,8 @@ def for_inference(model: PreTrainedModel) -> PreTrainedModel:
         for layer in model.modules():
             if type(layer) is not torch.nn.Linear or "forward" in vars(layer):
                 continue
-            if layer.weight.dtype in dtypes and layer.in_features >= WIDE:
+            is_plain = type(layer.weight) is torch.nn.Parameter  # and not quantized
+            if is_plain and layer.weight.dtype in dtypes and layer.in_features >= WIDE:
                 weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach()) if is_small else layer.weight
                 vars(layer)["forward"] = partial(_onednn_linear, weight, layer.bias)
     model.eval()
@@ -74,9 +75,8 @@ def for_inference(model: PreTrainedModel) -> PreTrainedModel:
 
 def _has_onednn_linear() -> bool:
     has_libraries = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    return has_libraries and all(
-        hasattr(torch.ops.mkldnn, one) for one in ("_linear_pointwise", "_reorder_linear_weight")
-    )
+    operators = "_linear_pointwise", "_reorder_linear_weight"
+    return has_libraries and all(hasattr(torch.ops.mkldnn, name) for name in operators)
 
 
 def _onednn_linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> torch.Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 from datasets import Dataset
 
 from hf_selection.data.columns import keep_rows, refuse_overwrite
+from hf_selection.data.defaults import MULTILINGUAL_ENCODER
 from hf_selection.data.errors import NoEvidenceError
 from hf_selection.data.keys import column_keys
 from hf_selection.data.rows import Rows
@@ -29,6 +30,7 @@ _MOST_RIVALS = 1000
 _BLURRED = 0.02  # the overlap from which a language model is asked too
 _MOST_SAMPLED = 2000
 _MOST_CONTROLS = 300  # mismatched pairs that it scores
+_REMEDY = f"Check the columns. If a side is not English, name the encoder {MULTILINGUAL_ENCODER}."
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ def _with_second_opinion(judged: Judged, seed: int) -> Judged:
     gains = gains_of(first)
     undoubted = np.full(len(sample) - len(first), 1 + max(controls.max(), gains.max(initial=0)))
     separation = Separation(np.sort(np.append(gains, undoubted)), np.sort(controls))
-    cut = cut_of(separation, "A language model", remedy="Check the columns.")
+    cut = cut_of(separation, "A language model", remedy=_REMEDY)
 
     rest = np.setdiff1d(doubts.rows, first)
     vouched = np.append(first[gains >= cut.value], rest[gains_of(rest) >= cut.value])

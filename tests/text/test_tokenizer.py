@@ -200,3 +200,9 @@ def test_a_row_has_the_same_tokens_with_and_without_a_character_outside_ascii(wo
     plain, dashed, last = Tokenizer(stem=False)(pa.array([row, f"{row}\N{EM DASH}", row])).tolist()
     assert plain == dashed == last
     assert len(set(plain)) == len(set(row.lower().split()))
+
+
+def test_words_that_are_too_many_to_remember_get_the_same_tokens():
+    rows = pa.array([f"Running{number}s, бега{number}ми; cafés{number} 한국어{number}" for number in range(4000)])
+    few_at_a_time = [row for start in range(0, 4000, 500) for row in Tokenizer()(rows.slice(start, 500)).tolist()]
+    assert Tokenizer()(rows).tolist() == few_at_a_time
