@@ -61,15 +61,15 @@ def judge_pairs(dataset: Dataset, weighted_recall: RougeRecall, seed: int, encod
     scored, column = with_current_scores(dataset, scorer)
     separation = Separation.of(specific, scorer, seed)
     judge = Judge.of(scorer, dataset)
-    by_meaning = not isinstance(scorer, RougeRecall)
-    if by_meaning and encoder is None and separation.overlap > _BLURRED and is_english(dataset, scorer.inputs):
+    similarity = None if isinstance(scorer, RougeRecall) else scorer
+    if similarity and encoder is None and separation.overlap > _BLURRED and is_english(dataset, scorer.inputs):
         above_reach = math.floor(separation.reach * 1000 + 1) / 1000
         support = Support(judge, column, above_reach, spared=is_generic)
         return _with_second_opinion(Judged(scored, support, choice.reason), seed)
 
     support = Support(judge, column, *cut_of(separation, scorer.name), spared=is_generic)
     judged = Judged(scored, support, choice.reason)
-    return judged if isinstance(scorer, RougeRecall) else _sparing_nearest(judged, scorer, seed)
+    return _sparing_nearest(judged, similarity, seed) if similarity else judged
 
 
 def _has_generic_target(dataset: Dataset, target: str) -> np.ndarray:
