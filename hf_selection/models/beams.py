@@ -21,17 +21,20 @@ _Arguments = tuple[Tensor, ...]
 _Keywords = dict[str, Tensor]
 
 
-def share_cross_attention(model: PreTrainedModel, beams: int) -> None:
-    """Fit a model, which must be our own copy, to generate with this many sequences a row."""
+def share_cross_attention(model: PreTrainedModel, beams: int) -> bool:
+    """Fit a model, which must be our own copy, to generate with this many sequences a row. False if it cannot be."""
     base = getattr(model, "get_base_model", lambda: model)()  # under an adapter
     if beams == 1 or not _can_fold(base):
-        return
+        return False
+    is_shared = False
     for name, module in base.get_decoder().named_modules():
         is_cross_attention = name.endswith((".encoder_attn", ".EncDecAttention"))
         if is_cross_attention and "key_value_states" in inspect.signature(module.forward).parameters:
             module.register_forward_pre_hook(partial(_fold, beams), with_kwargs=True)
             module.register_forward_hook(partial(_unfold, beams))
             base._reorder_cache = _reorder_self_attention  # `generate` calls this, where a model has it
+            is_shared = True
+    return is_shared
 
 
 def _can_fold(model: PreTrainedModel) -> bool:

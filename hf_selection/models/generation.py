@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from hf_selection.data.digests import digest
 from hf_selection.data.rows import Rows
 from hf_selection.data.steps import WriterSettings
 from hf_selection.data.stored import public_name
-from hf_selection.models import devices
+from hf_selection.models import devices, search
 from hf_selection.models.batching import Batcher, attention_mask, chunks_by_length, pad
 from hf_selection.models.beams import share_cross_attention
 from hf_selection.models.chat import end_of_answer, plain_text, prompts_of
@@ -26,7 +27,7 @@ from hf_selection.models.sharding import whole_model
 from hf_selection.runtime.chunks import Sharing, run_chunks
 from hf_selection.text.arrays import as_text
 
-_VERSION = 2
+_VERSION = 3
 _COST_OF_A_BEAM = 8  # in input tokens: a beam holds a row of logits, and its own self-attention cache
 _FEWEST_NEW_TOKENS, _MOST_NEW_TOKENS = 32, 512
 
@@ -70,7 +71,6 @@ class Generator:
             )
         self.name = public_name(model.config.name_or_path or "") or type(model).__name__
         self.weights = model_digest(model)
-        self._generate = generate
         self.tokenizer = copy.deepcopy(tokenizer)
         self.seed = seed
         self.options = _with_defaults(options or {}, candidates, _room_for(targets, self.tokenizer))
@@ -82,8 +82,12 @@ class Generator:
         config.num_return_sequences = self.candidates
         self._beams = max(config.num_beams or 1, self.candidates)
         runs_other_passes = config.guidance_scale or {"assistant_model", "custom_generate"} & set(self.options)
-        if not runs_other_passes:
-            share_cross_attention(self.model, self._beams)
+        is_shared = not runs_other_passes and share_cross_attention(self.model, self._beams)
+        has_adapter = not isinstance(self.model, PreTrainedModel)
+        if is_shared and not has_adapter and not self._keywords and search.suits(config):
+            self._generate = partial(search.generate, self.model)
+        else:
+            self._generate = partial(generate, synced_gpus=False, **self._keywords)
         room = config.max_new_tokens or 0
         target = targets.table.column_names[0]
         self.prompter = Prompter(self.tokenizer, self.model.config, prompt, max_length, room, target=target, chat=chat)
@@ -141,7 +145,7 @@ class Generator:
         continues = self.prompter.continues
         ids = pad(inputs, self._padding, left=continues).to(self.model.device)
         mask = attention_mask(inputs, left=continues).to(self.model.device)
-        outputs = self._generate(input_ids=ids, attention_mask=mask, synced_gpus=False, **self._keywords)
+        outputs = self._generate(input_ids=ids, attention_mask=mask)
         sequences = getattr(outputs, "sequences", outputs)
         written = sequences[:, ids.shape[1] :] if continues else sequences
         texts = [text.strip() for text in self.tokenizer.batch_decode(written, skip_special_tokens=True)]
