@@ -10,14 +10,17 @@ import numpy as np
 import torch
 import transformers
 from datasets import Dataset
-from transformers import Trainer, TrainerCallback
+from transformers import BatchEncoding, Trainer, TrainerCallback
 
+from hf_selection.data.columns import with_columns
 from hf_selection.data.defaults import CLASSIFYING, ENGLISH_ENCODER, MULTILINGUAL_ENCODER
-from hf_selection.data.rows import read_column
+from hf_selection.data.rows import Rows, read_column
 from hf_selection.models import training
 from hf_selection.models.checkpoint import Checkpoint
 from hf_selection.models.options import TrainingOptions
+from hf_selection.text.arrays import as_text
 
+_LENGTH = "hf_selection_length"
 _ENOUGH_STEPS = 900
 _ENOUGH_STEPS_FOR_MANY = 1500
 _MANY_CLASSES = 10
@@ -44,7 +47,7 @@ class Classification(training.Run):
         resumable: bool = False,
     ) -> Trainer:
         """The Trainer after training. A `resumable` run goes on from where an interrupted job left it."""
-        rows = self.rows(train)
+        rows = with_columns(self.rows(train), {_LENGTH: self._lengths(train)})
         folder = self._checkpoint_folder(seed, [rows], self.text, self.classes) if resumable else None
         tokenizer = self.model.tokenizer
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
@@ -56,7 +59,7 @@ class Classification(training.Run):
                 max_steps,
                 warmup_steps=0.06,
                 train_sampling_strategy="group_by_length",
-                length_column_name=training.LENGTH,
+                length_column_name=_LENGTH,
                 save_strategy="epoch" if folder else "no",
             )
             transformers.set_seed(seed)
@@ -90,15 +93,26 @@ class Classification(training.Run):
         return training.for_collator(dataset, [*self.text, self.label])
 
     def _without_attention_dropout(self) -> dict[str, float]:
-        """On a CPU it rules out the fused kernel for attention. It is off everywhere, so that devices agree."""
+        """A CPU spends a tenth of a step on its random numbers. It is off everywhere, so that devices agree."""
         return {_ATTENTION_DROPOUT: 0.0} if hasattr(self.model.config, _ATTENTION_DROPOUT) else {}
 
-    def _collate(self, examples: list[training.Example]) -> dict[str, torch.Tensor]:
-        first, *second = [training.texts(examples, name) for name in self.text]
+    def _lengths(self, dataset: Dataset) -> np.ndarray:
+        """In tokens. Batches that are grouped by characters hold a quarter more, all of it padding."""
+        lengths: list[int] = []
+        for table in Rows.of(dataset, self.text).tables():
+            batch = self._tokenized([as_text(table[name]).to_pylist() for name in self.text], padding=False)
+            lengths += map(len, batch["input_ids"])
+        return np.array(lengths)
+
+    def _tokenized(self, columns: list[list[str]], *, padding: bool) -> BatchEncoding:
+        first, *second = columns
         longest = min(self.hyperparameters.max_length, self.model.longest)
-        batch = self.model.tokenizer(
-            first, second[0] if second else None, truncation=True, max_length=longest, padding=True
+        return self.model.tokenizer(
+            first, second[0] if second else None, truncation=True, max_length=longest, padding=padding
         )
+
+    def _collate(self, examples: list[training.Example]) -> dict[str, torch.Tensor]:
+        batch = self._tokenized([training.texts(examples, name) for name in self.text], padding=True)
         batch["labels"] = [example[self.label] for example in examples]
         return {name: torch.from_numpy(np.array(values)) for name, values in batch.items()}
 

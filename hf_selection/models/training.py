@@ -22,7 +22,6 @@ from transformers import (
 )
 from transformers.distributed import DistributedConfig
 
-from hf_selection.data.columns import with_columns
 from hf_selection.data.defaults import Hyperparameters
 from hf_selection.data.digests import dataset_digest, digest
 from hf_selection.data.fields import holders_of, values_of
@@ -40,8 +39,8 @@ Arguments = TypeVar("Arguments", bound=TrainingArguments)
 Example = dict[str, object]
 TrainerDataset: TypeAlias = Any  # a `datasets.Dataset`, which the Trainer takes though its annotations do not say so
 
-LENGTH = "hf_selection_length"
 _WORD = regex.compile(r"(?V1)\p{Han}|[\p{L}--\p{Han}]+")
+_LONGEST_EAGER = 512  # tokens. Eager attention takes memory by their square.
 _ROWS_SAMPLED = 200
 _CHARACTERS_SAMPLED = 300
 
@@ -83,8 +82,16 @@ class Run:
     def _load(self, kind: AutoClass, **options: object) -> PreTrainedModel:
         if self.shard:
             options["distributed_config"] = DistributedConfig(fsdp_size=processes.count())
+        is_short = self.hyperparameters.max_length <= _LONGEST_EAGER
+        if is_short and self._in_bf16 and devices.default_device().type == "cpu":
+            options["attn_implementation"] = "eager"  # the fused kernel's backward pass takes four times as long
         with errors_only():
             return self.model.load(kind, dtype=torch.float32, **options)
+
+    @property
+    def _in_bf16(self) -> bool:
+        dtype = devices.choose_dtype("auto", self.model.config, torch.float32, devices.default_device())
+        return dtype == torch.bfloat16
 
     def _checkpoint_folder(self, seed: int, data: Sequence[Dataset], *details: object) -> Path | None:
         """Where this run on these rows keeps its checkpoints, for a rerun to find. A sharded run keeps none."""
@@ -107,7 +114,7 @@ class Run:
             save_total_limit=1,
             save_on_each_node=True,  # each machine has a folder of its own
             use_cpu=device.type == "cpu",
-            bf16=devices.choose_dtype("auto", self.model.config, torch.float32, device) == torch.bfloat16,
+            bf16=self._in_bf16,
             dataloader_pin_memory=device.type == "cuda",
             report_to="none",
             logging_strategy="no",
@@ -178,10 +185,9 @@ class _Progress(ProgressCallback):
 
 
 def for_collator(dataset: Dataset, names: list[str]) -> TrainerDataset:
-    """These columns as plain values, and each row's size. The collator tokenizes, so nothing is written to a cache."""
+    """These columns as plain values. The collator tokenizes, so nothing is written to a cache."""
     holders = dict.fromkeys(one for name in names for one in holders_of(dataset.data.schema, name))
-    columns = dataset.with_format(None).select_columns(list(holders))
-    return with_columns(columns, {LENGTH: Rows.of(dataset, names).sizes})
+    return dataset.with_format(None).select_columns(list(holders))
 
 
 def texts(examples: list[Example], name: str) -> list[str]:
