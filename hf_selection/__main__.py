@@ -1,6 +1,6 @@
 import sys
 
-from hf_selection.cli.main import main
+from hf_selection.cli.main import run
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run())

@@ -1,5 +1,7 @@
 """The command's entry point. Nothing heavy is imported before the arguments are parsed, so `--help` answers at once."""
 
+import atexit
+import gc
 import io
 import os
 import re
@@ -8,6 +10,16 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from hf_selection.cli.parser import build_parser
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
+
+def run() -> int:
+    """`main`, in a process of its own."""
+    # A short command would spend a fifth of its time on searching the libraries' objects for garbage.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    return main()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
