@@ -56,6 +56,13 @@ class Task:
         )
         return splits
 
+    def wrong(self, rows):
+        """Which of these training rows are known to have a wrong label."""
+        if "true_label" not in rows.column_names:
+            return np.array(rows["flipped"][:])
+        names = self.splits["test"].features["label"].int2str(rows["label"][:])
+        return np.array(names) != np.array(rows["true_label"][:], str)
+
     def result(self, name, seed, rows=None, callbacks=(), **changes):
         """The validation and test metrics of one run. `rows` is the training set, when it is not the whole."""
 

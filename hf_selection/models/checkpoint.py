@@ -29,6 +29,7 @@ from hf_selection.runtime.files import file_digest
 AutoClass: TypeAlias = type[
     AutoModel | AutoModelForCausalLM | AutoModelForSeq2SeqLM | AutoModelForSequenceClassification
 ]
+POOLING_FILE = "1_Pooling/config.json"  # of a model that was made for sentence-transformers
 # By revision. A recipe names no local path, but this process can still find a folder that it has loaded.
 _folders_seen: dict[str, Path] = {}
 
@@ -78,6 +79,10 @@ class Checkpoint:
     @cached_property
     def tokenizer(self) -> PreTrainedTokenizerBase:
         return AutoTokenizer.from_pretrained(self.name, revision=self.revision, trust_remote_code=False)
+
+    @property
+    def is_sentence_encoder(self) -> bool:
+        return self.file(POOLING_FILE) is not None
 
     @property
     def longest(self) -> int:

@@ -10,6 +10,7 @@ from transformers.utils import ModelOutput
 
 from hf_selection.data.matrices import unit
 from hf_selection.data.stored import Json
+from hf_selection.models.checkpoint import POOLING_FILE
 from hf_selection.models.embeddings import mean_hidden_state
 from hf_selection.models.pretrained import Pretrained
 from hf_selection.text.arrays import Column, as_text
@@ -68,7 +69,7 @@ class Encoder(Pretrained):
 
     @cached_property
     def _pools_by_first_token(self) -> bool:
-        pooling = self._settings("1_Pooling/config.json")
+        pooling = self._settings(POOLING_FILE)
         return bool(pooling.get("pooling_mode_cls_token")) or pooling.get("pooling_mode") == "cls"
 
     def _settings(self, name: str) -> Json:

@@ -1,5 +1,6 @@
 """The job behind the command `prune`: keep the labelled rows most worth training on, and list suspect labels."""
 
+import contextlib
 import time
 from dataclasses import dataclass, field
 from typing import Literal, get_args
@@ -10,6 +11,7 @@ from datasets import Dataset
 from hf_selection.data import defaults, steps
 from hf_selection.data.columns import with_steps
 from hf_selection.data.defaults import Direction, TrackedMethod, UntrackedMethod
+from hf_selection.data.errors import NoEvidenceError
 from hf_selection.models.options import TrainingOptions
 from hf_selection.pipelines.labelled import Labelled, check_text_columns, read_options
 from hf_selection.pipelines.result import Outcome, Result
@@ -97,10 +99,7 @@ def prune_data(
     if tracked_settings is None:
         rows, selection = _select_without_training(labelled, settings)
     else:
-        from hf_selection.pipelines.track import tracked_rows
-
-        with cache.job():
-            rows, training = tracked_rows(labelled, settings.training, settings.seed, settings.missing_labels)
+        rows, training = _tracked_and_checked(labelled, settings)
         selection = selection_by_training(rows, tracked_settings)
     reasons = labelled.reasons()
     reasons.adopt(labelled.usable, selection.reasons)
@@ -122,6 +121,31 @@ def prune_data(
         findings.append(_suspects(labelled, rows))
     outcome = Outcome(measured, measured, reasons, task, QuotedColumns(labelled.text, labelled.label))
     return Result.of(loaded, outcome, findings)
+
+
+def _tracked_and_checked(labelled: Labelled, settings: PruneJobSettings) -> tuple[Dataset, TrainingOptions]:
+    """The usable rows with the columns that `prune` reads, and the training options that were in force.
+
+    A draw that favours hard rows would favour systematic label errors too, which only `check_labels` finds.
+    """
+    from hf_selection.checks.labels import COLUMNS, check_labels
+    from hf_selection.pipelines.track import tracked_rows
+
+    with cache.job():
+        rows, run = tracked_rows(labelled, settings.training, settings.seed, settings.missing_labels)
+        can_embed = run.model.is_sentence_encoder and not run.is_sharded
+        is_checked = any(name in rows.column_names for name in COLUMNS)
+        if settings.fraction_in_force is not None and can_embed and not is_checked:
+            with contextlib.suppress(NoEvidenceError):
+                rows = check_labels(
+                    rows,
+                    labelled.text,
+                    labelled.label,
+                    missing_labels=settings.missing_labels,
+                    model=run.model.name,
+                    seed=settings.seed,
+                )
+    return rows, run.options()
 
 
 def _check_fraction(labelled: Labelled, fraction: float | None) -> None:

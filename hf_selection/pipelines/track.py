@@ -11,7 +11,7 @@ from hf_selection.data.arguments import column_list
 from hf_selection.data.columns import refuse_overwrite, with_columns
 from hf_selection.data.splits import with_train
 from hf_selection.data.steps import TrackStep
-from hf_selection.models.classification import classification_for
+from hf_selection.models.classification import Classification, classification_for
 from hf_selection.models.options import TrainingOptions
 from hf_selection.pipelines.labelled import CLASS, Labelled, check_text_columns, read_options
 from hf_selection.pipelines.sources import DataSource, load
@@ -82,8 +82,8 @@ def track(
 
 def tracked_rows(
     labelled: Labelled, options: TrainingOptions, seed: int, missing_labels: Sequence[object]
-) -> tuple[Dataset, TrainingOptions]:
-    """The usable rows with the tracked columns, and the options that were in force."""
+) -> tuple[Dataset, Classification]:
+    """The usable rows with the tracked columns, and the run that tracked them."""
     rows = labelled.usable_rows()
     refuse_overwrite(rows, COLUMNS.names)
     labels = labelled.labels.take(labelled.usable)
@@ -91,12 +91,11 @@ def tracked_rows(
     forgetting = ForgettingCallback()
     classification.run(with_columns(rows, {CLASS: labels.classes}), seed, callbacks=[forgetting], resumable=True)
 
-    in_force = classification.options()
     arguments = {"text": labelled.text, "label": labelled.label, "missing_labels": list(missing_labels) or None}
     step = TrackStep(
         call="track",
         settings=forgetting.tracker.state.progress.run,
-        arguments={**arguments, **asdict(in_force), "seed": seed},
+        arguments={**arguments, **asdict(classification.options()), "seed": seed},
         columns=COLUMNS.names,
     )
-    return with_columns(rows, forgetting.tracker.columns_at(np.arange(len(rows))), step), in_force
+    return with_columns(rows, forgetting.tracker.columns_at(np.arange(len(rows))), step), classification

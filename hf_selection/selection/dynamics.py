@@ -3,11 +3,16 @@
 import numpy as np
 from datasets import Dataset
 
+from hf_selection.data import recipe
+from hf_selection.data.defaults import SUSPECT
+from hf_selection.data.keys import column_keys
 from hf_selection.data.rows import read_numbers
+from hf_selection.data.steps import CheckStep
 from hf_selection.selection.quotas import class_medians
 from hf_selection.selection.select import scores_of
 
 _DOUBTFUL = 0.5  # of the class's median confidence
+_DOUBTED_ERROR = 0.3  # about what one of the check's three views can give alone
 _LITTLE_GAIN = 0.25  # of the median
 _SET_ASIDE = 1 / 3
 _ROWS_A_PERIOD = 100
@@ -28,6 +33,20 @@ def suspects(dataset: Dataset, classes: np.ndarray) -> np.ndarray:
     relative = confidence[known] / np.maximum(usual_at_the_time, 1e-12)
     suspect[known] = relative < _DOUBTFUL * class_medians(relative, classes[known])
     return suspect & (read_numbers(dataset, "margin") < 0)
+
+
+def doubted(dataset: Dataset, label: str) -> np.ndarray:
+    """Rows whose label `check_labels` doubted, if it has run, and that have not taken its suggestion since.
+
+    A model learns a mistake that was made throughout, so such rows are no suspects. They only look hard.
+    """
+    check = recipe.maker_of(dataset, "label_error")
+    is_checked = isinstance(check, CheckStep) and check.settings.label == label
+    if not is_checked or not {"label_error", "suggested_label"} <= set(dataset.column_names):
+        return np.zeros(len(dataset), bool)
+    errors = read_numbers(dataset, "label_error")
+    is_mended = (errors >= SUSPECT) & (column_keys(dataset, "suggested_label") == column_keys(dataset, label))
+    return (errors >= _DOUBTED_ERROR) & ~is_mended
 
 
 def suspects_without_labels(dataset: Dataset) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Keeping rows by how they fared in training."""
 
+from functools import reduce
 from typing import get_args
 
 import numpy as np
@@ -12,7 +13,7 @@ from hf_selection.data.labels import Labels, labels_of, require_single_labels
 from hf_selection.data.rows import read_numbers
 from hf_selection.data.splits import Data, on_train
 from hf_selection.data.steps import PruneSettings, PruneStep
-from hf_selection.selection.dynamics import difficulty, is_one_pass, suspects, suspects_without_labels
+from hf_selection.selection.dynamics import difficulty, doubted, is_one_pass, suspects, suspects_without_labels
 from hf_selection.selection.quotas import classes_to_keep, take_best
 from hf_selection.selection.reasons import Reasons, Selection
 from hf_selection.selection.select import scores_of
@@ -40,8 +41,9 @@ def prune(
     Args:
         dataset: Of a `DatasetDict`, only "train" is cut.
         fraction: Keep exactly `round(fraction * len(dataset))` rows. Not for "forgotten" and "clean".
-        label: The column of classes. Their shares are kept, and rows with suspect labels are taken last. Without
-            it, those with suspect targets or preferences are, which `Likelihood`'s columns tell best.
+        label: The column of classes. Their shares are kept, and rows with suspect labels are taken last, as are those
+            that `check_labels` doubted, if it has run. Without it, those with suspect targets or preferences are,
+            which `Likelihood`'s columns tell best.
         method: "soft" draws rows with weight 1 - confidence. "clean" keeps all rows but the suspects.
             "most_forgotten" is the rule of Toneva et al., and "forgotten" that of Liu et al., which keeps only the
             rows forgotten at least once; both can collapse with a pretrained model.
@@ -72,7 +74,8 @@ def check_settings(settings: PruneSettings) -> None:
 def selection_by_training(dataset: Dataset, settings: PruneSettings) -> Selection:
     _check_evidence(dataset, settings)
     labels = classes_to_keep(dataset, settings.label)
-    suspect = _suspects(dataset, labels, settings)
+    doubts = _doubts(dataset, labels, settings)
+    suspect = reduce(np.logical_or, doubts.values(), np.zeros(len(dataset), bool))
     rng = np.random.default_rng(settings.seed)
     if settings.method == "clean":
         keep = ~suspect
@@ -88,19 +91,20 @@ def selection_by_training(dataset: Dataset, settings: PruneSettings) -> Selectio
         priority[_unseen(dataset)] = np.nan
         assert settings.fraction is not None
         keep = take_best([suspect, priority], labels.classes, settings.fraction, rng)
-    reasons = _reasons(dataset, settings, keep, suspect)
+    reasons = _reasons(dataset, settings, keep, doubts)
     return Selection(reasons, PruneStep(settings=settings, removed=reasons.counts()))
 
 
 def reasons_by_training(dataset: Dataset, settings: PruneSettings, keep: np.ndarray) -> Reasons:
     """Why `prune` did not keep the other rows."""
     labels = classes_to_keep(dataset, settings.label)
-    return _reasons(dataset, settings, keep, _suspects(dataset, labels, settings))
+    return _reasons(dataset, settings, keep, _doubts(dataset, labels, settings))
 
 
-def _reasons(dataset: Dataset, settings: PruneSettings, keep: np.ndarray, suspect: np.ndarray) -> Reasons:
+def _reasons(dataset: Dataset, settings: PruneSettings, keep: np.ndarray, doubts: dict[str, np.ndarray]) -> Reasons:
     reasons = Reasons(len(dataset))
-    reasons.remove(~keep & suspect, SUSPECT if settings.label else "suspect target")
+    for reason, is_doubted in doubts.items():
+        reasons.remove(~keep & is_doubted, reason)
     reasons.remove(~keep & _unseen(dataset), UNSEEN)
     reasons.remove(~keep, _USUAL_REASONS[settings.method])
     return reasons
@@ -123,10 +127,16 @@ def _check_evidence(dataset: Dataset, settings: PruneSettings) -> None:
         scores_of(dataset, "margin")  # which refuses a column without values
 
 
-def _suspects(dataset: Dataset, labels: Labels, settings: PruneSettings) -> np.ndarray:
+def _doubts(dataset: Dataset, labels: Labels, settings: PruneSettings) -> dict[str, np.ndarray]:
+    """By reason, the rows that are taken last."""
     if settings.method == "forgotten":
-        return np.zeros(len(dataset), bool)
-    return suspects_without_labels(dataset) if settings.label is None else suspects(dataset, labels.classes)
+        return {}
+    if settings.label is None:
+        return {"suspect target": suspects_without_labels(dataset)}
+    doubts = {SUSPECT: suspects(dataset, labels.classes)}
+    if settings.method != "clean":  # which would remove them all, and the check doubts some rows of any clean set
+        doubts["label doubted by the check"] = doubted(dataset, settings.label)
+    return doubts
 
 
 def _unseen(dataset: Dataset) -> np.ndarray:

@@ -87,3 +87,22 @@ def test_mistakes_are_named_before_training(data, tmp_path, command, options, me
 )
 def test_the_default_model_suits_the_language(text, model):
     assert default_encoder(Dataset.from_dict({"text": [text]}), ["text"]) == model
+
+
+@pytest.mark.parametrize("has_own_column", [False, True])
+def test_a_sentence_encoder_also_checks_the_labels(tmp_path, command, has_own_column):
+    model = tiny.saved(tmp_path / "encoder")
+    (tmp_path / "encoder/1_Pooling").mkdir()
+    (tmp_path / "encoder/1_Pooling/config.json").write_text("{}")
+    rows = tiny.mislabelled()
+    rows = rows.add_column("label_error", ["mine"] * len(rows)) if has_own_column else rows
+    rows.to_csv(tmp_path / "rows.csv")
+    untrained = "--epochs", 1, "--learning-rate", 1e-9
+    command("prune", tmp_path / "rows.csv", "--out", tmp_path / "out", "--model", model, *untrained)
+    kept, removed = configs(tmp_path / "out")
+    if has_own_column:
+        assert set(kept["label_error"]) == {"mine"}
+    else:
+        assert kept["label"][:] == kept["truth"][:]
+        assert "label doubted by the check" in removed["reason"]
+        assert "check_labels" in (tmp_path / "out/recipe.json").read_text()

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from datasets import Dataset
+import tiny
+from datasets import Dataset, concatenate_datasets
 
 import hf_selection as hfs
 
@@ -92,3 +93,25 @@ def test_lists_of_tags_are_no_classes():
 def test_a_class_that_was_never_forgotten_keeps_a_row():
     rows = tracked([0.9] * 4, forgetting_events=[1, 0, 0, 0], label=["a", "a", "b", "b"])
     assert hfs.prune(rows, method="forgotten", label="label")["label"][:] == ["a", "b"]
+
+
+def checked_and_tracked():
+    """The model found the wrong labels merely hard, as it does a mistake that was made throughout."""
+    rows = tiny.noisy()
+    is_wrong = np.array(rows["label"][:]) != np.array(rows["truth"][:])
+    columns = tracked(np.where(is_wrong, 0.6, 0.9)).remove_columns("label")
+    return hfs.check_labels(concatenate_datasets([rows, columns], axis=1), vectors="vector"), is_wrong
+
+
+def test_labels_that_the_check_doubts_go_last():
+    rows, is_wrong = checked_and_tracked()
+    unchecked = rows.remove_columns("label_error")
+    assert is_wrong[hfs.prune(unchecked, 0.5, label="label")["place"][:]].mean() > is_wrong.mean()
+    assert not is_wrong[hfs.prune(rows, 0.5, label="label")["place"][:]].any()
+    assert len(hfs.prune(rows, label="label", method="clean")) == len(rows)
+
+
+def test_labels_that_were_mended_are_no_longer_doubted():
+    rows, is_wrong = checked_and_tracked()
+    mended = hfs.relabel(rows, threshold=0.5)
+    assert is_wrong[hfs.prune(mended, 0.5, label="label")["place"][:]].mean() > is_wrong.mean()
