@@ -30,6 +30,7 @@ AutoClass: TypeAlias = type[
     AutoModel | AutoModelForCausalLM | AutoModelForSeq2SeqLM | AutoModelForSequenceClassification
 ]
 POOLING_FILE = "1_Pooling/config.json"  # of a model that was made for sentence-transformers
+_BRIEF_SECONDS = 2
 # By revision. A recipe names no local path, but this process can still find a folder that it has loaded.
 _folders_seen: dict[str, Path] = {}
 
@@ -61,7 +62,8 @@ class Checkpoint:
         return {"model": public_name(self.name), "revision": self.revision}
 
     def load(self, kind: AutoClass, **options: Any) -> PreTrainedModel:
-        return kind.from_pretrained(self.name, revision=self.revision, trust_remote_code=False, **options)
+        with _no_brief_bars():
+            return kind.from_pretrained(self.name, revision=self.revision, trust_remote_code=False, **options)
 
     def file(self, name: str) -> Path | None:
         """One of the model's files, if it has one by that name."""
@@ -105,6 +107,16 @@ def errors_only() -> Iterator[None]:
         yield
     finally:
         logging.set_verbosity(level)
+
+
+@contextlib.contextmanager
+def _no_brief_bars() -> Iterator[None]:
+    """transformers shows a bar even while it loads for an instant."""
+    own_hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"delay": _BRIEF_SECONDS}))
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(own_hook)
 
 
 def _commit(name: str, revision: str | None) -> str:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import regex
 import torch
 from datasets import Dataset
+from tqdm.auto import tqdm
 from transformers import (
     PreTrainedModel,
     PrinterCallback,
@@ -166,10 +167,13 @@ class _Progress(ProgressCallback):
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: object
     ) -> None:
-        super().on_train_begin(args, state, control, **kwargs)
-        if self.training_bar is not None:
-            self.training_bar.set_description(self.label, refresh=False)
-            self.training_bar.leave = None  # it goes when done, if it stands under the bar of `compare`
+        # Steps before a resumed run took no time, and must not count for the time that is left.
+        self.current_step = state.global_step
+        if state.is_world_process_zero:
+            # With `leave=None` it goes when done, if it stands under the bar of `compare`.
+            self.training_bar = tqdm(
+                desc=self.label, total=state.max_steps, initial=state.global_step, leave=None, dynamic_ncols=True
+            )
 
     def on_log(
         self,

@@ -59,7 +59,7 @@ def judge_pairs(dataset: Dataset, weighted_recall: RougeRecall, seed: int, encod
     scorer = choice.scorer
     refuse_overwrite(dataset, scorer.output_names)
     scored, column = with_current_scores(dataset, scorer)
-    separation = Separation.of(specific, scorer, seed)
+    separation = choice.separation or Separation.of(specific, scorer, seed)
     judge = Judge.of(scorer, dataset)
     similarity = None if isinstance(scorer, RougeRecall) else scorer
     if similarity and encoder is None and separation.overlap > _BLURRED and is_english(dataset, scorer.inputs):

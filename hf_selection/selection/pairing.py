@@ -13,8 +13,8 @@ from hf_selection.data.fields import folded
 from hf_selection.data.rows import Rows
 from hf_selection.scores.pairs import Judge
 from hf_selection.scores.rouge import RougeRecall
-from hf_selection.selection.separation import FEWEST_PAIRS, complete
-from hf_selection.selection.threshold import find_threshold
+from hf_selection.selection.separation import FEWEST_PAIRS, Separation, complete
+from hf_selection.selection.threshold import cut_of
 
 if TYPE_CHECKING:
     from hf_selection.scores.similarity import Similarity
@@ -27,6 +27,7 @@ _PAPER_PASSES = 0.5  # of the pairs reach the paper's threshold in data like her
 class ScorerChoice:
     scorer: "RougeRecall | Similarity"
     reason: str
+    separation: Separation | None = None  # where choosing has measured it
 
 
 def is_like_the_paper(dataset: Dataset, recall: RougeRecall) -> bool:
@@ -48,12 +49,15 @@ def cheapest_that_separates(
     dataset: Dataset, weighted_recall: RougeRecall, seed: int, model: str | None = None
 ) -> ScorerChoice:
     """Shared words if they tell real pairs from mismatched ones, and else meaning."""
+    separation = Separation.of(dataset, weighted_recall, seed)
     try:
-        find_threshold(dataset, weighted_recall, seed=seed)
+        cut_of(separation, weighted_recall.name)
     except NoEvidenceError:
+        similarity = similarity_for(dataset, weighted_recall.source, weighted_recall.target, model)
         reason = "by meaning, as shared words do not tell real pairs from mismatched ones here"
-        return ScorerChoice(similarity_for(dataset, weighted_recall.source, weighted_recall.target, model), reason)
-    return ScorerChoice(weighted_recall, "by shared words, weighted by IDF, which tell real pairs from mismatched ones")
+        return ScorerChoice(similarity, reason)
+    reason = "by shared words, weighted by IDF, which tell real pairs from mismatched ones"
+    return ScorerChoice(weighted_recall, reason, separation)
 
 
 def similarity_for(dataset: Dataset, source: str, target: str, model: str | None = None) -> "Similarity":
