@@ -6,6 +6,7 @@ import sys
 from functools import partial
 
 import datasets
+import numpy as np
 import torch
 import transformers
 from common import RESULTS, at_two_sizes, corpus, seconds, show
@@ -106,10 +107,22 @@ def generation():
             "the same": (ours, "the loop, bf16", partial(loop, rows, half)),
             "the same, in fp32": (in_fp32, *by_hand),
             "the same in fp32": (in_fp32, "CTranslate2, fp32", partial(translated, rows, translators["float32"])),
-            "by default": (ours, "CTranslate2, int8", partial(translated, rows, translators["int8"])),
+            "by default": (ours, "CTranslate2, fp32", partial(translated, rows, translators["float32"])),
+            "by default, again": (ours, "CTranslate2, int8", partial(translated, rows, translators["int8"])),
         }
 
     at_two_sizes(cases, 6, 60)
+
+
+def precision():
+    """Whether the titles are as good in bf16."""
+    model, tokenizer, rows = tuned(), transformers.AutoTokenizer.from_pretrained(TUNED), corpus("arxiv", "test")[:150]
+    titles = {dtype: augmented(untitled(150), model, tokenizer, dtype=dtype) for dtype in ("float32", "bfloat16")}
+    show("precision", "ROUGE-1", "unsupported", "titles as in fp32")
+    for dtype, written in titles.items():
+        quality = hfs.TitleQuality().compute(predictions=written, references=rows["title"], sources=rows["abstract"])
+        same = np.mean(np.array(written) == titles["float32"])
+        show(dtype, f"{quality['rouge1']:.3f}", f"{quality['unsupported']:.3f}", f"{same:.0%}")
 
 
 def entailment():
@@ -170,7 +183,7 @@ def scaling():
         subprocess.run([sys.executable, *launcher, __file__, "share"], env=one_core, check=True)
 
 
-PARTS = {part.__name__: part for part in (embedding, generation, entailment, covariance, scaling)}
+PARTS = {part.__name__: part for part in (embedding, generation, precision, entailment, covariance, scaling)}
 datasets.disable_caching()
 for name in sys.argv[1:] or PARTS:
     (PARTS | {"share": share})[name]()
