@@ -21,6 +21,7 @@ from hf_selection.models.options import TrainingOptions
 from hf_selection.text.arrays import as_text
 
 _LENGTH = "hf_selection_length"
+_BYTES_TOKENIZED_AT_ONCE = 1 << 20
 _ENOUGH_STEPS = 900
 _ENOUGH_STEPS_FOR_MANY = 1500
 _MANY_CLASSES = 10
@@ -99,7 +100,7 @@ class Classification(training.Run):
     def _lengths(self, dataset: Dataset) -> np.ndarray:
         """In tokens. Batches that are grouped by characters hold a quarter more, all of it padding."""
         lengths: list[int] = []
-        for table in Rows.of(dataset, self.text).tables():
+        for table in Rows.of(dataset, self.text).tables(_BYTES_TOKENIZED_AT_ONCE):
             batch = self._tokenized([as_text(table[name]).to_pylist() for name in self.text], padding=False)
             lengths += map(len, batch["input_ids"])
         return np.array(lengths)
