@@ -15,7 +15,7 @@ from huggingface_hub import hf_hub_download
 import hf_selection as hfs
 from hf_selection.data import defaults
 from hf_selection.data.rows import Rows
-from hf_selection.models.devices import default_device
+from hf_selection.models.devices import default_device, has_bf16
 from hf_selection.models.encoder import Encoder
 from hf_selection.models.finetuning import finetuning_for
 from hf_selection.models.options import TrainingOptions
@@ -25,10 +25,11 @@ from hf_selection.runtime import processes
 TUNED = RESULTS / "bart-titles"
 INT8_ENCODER = "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"
 SEARCH = {"num_beams": 5, "max_new_tokens": 32}
+DTYPES = ["bfloat16", "float32"] if has_bf16(default_device()) else ["float32"]
 LOOP_BATCH, PIPELINE_BATCH = (8, 1) if default_device().type == "cpu" else (128, 64)  # a CPU's are its fastest
 
 
-def tuned(dtype=torch.float32):
+def tuned(dtype="float32"):
     """BART-base after a short fine-tuning, which is enough for it to write titles of the usual length."""
     if not TUNED.exists():
         rows = corpus("arxiv").take(320)
@@ -79,7 +80,8 @@ def embedding():
 def generation():
     import ctranslate2
 
-    full, half, tokenizer = tuned(), tuned(torch.bfloat16), transformers.AutoTokenizer.from_pretrained(TUNED)
+    models = {dtype: tuned(dtype) for dtype in DTYPES}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TUNED)
     converted = ctranslate2.converters.TransformersConverter(str(TUNED)).convert(str(RESULTS / "bart-ct2"), force=True)
     threads = torch.get_num_threads()
     translators = {
@@ -99,17 +101,13 @@ def generation():
             tokenizer.convert_tokens_to_string(result.hypotheses[0])
 
     def cases(count):
-        rows = untitled(count)
-        ours, in_fp32 = (partial(augmented, rows, full, tokenizer, dtype=dtype) for dtype in ("auto", "float32"))
-        by_hand = "a `generate` loop, fp32", partial(loop, rows, full)
-        return {
-            "`augment_with_generated`": (ours, *by_hand),
-            "the same": (ours, "the loop, bf16", partial(loop, rows, half)),
-            "the same, in fp32": (in_fp32, *by_hand),
-            "the same in fp32": (in_fp32, "CTranslate2, fp32", partial(translated, rows, translators["float32"])),
-            "by default": (ours, "CTranslate2, fp32", partial(translated, rows, translators["float32"])),
-            "by default, again": (ours, "CTranslate2, int8", partial(translated, rows, translators["int8"])),
-        }
+        rows, found = untitled(count), {}
+        converted = {f"CTranslate2, {kind}": partial(translated, rows, one) for kind, one in translators.items()}
+        for dtype, model in models.items():
+            ours = partial(augmented, rows, models["float32"], tokenizer, dtype=dtype)
+            peers = {f"a `generate` loop, {dtype}": partial(loop, rows, model), **converted}
+            found |= {f"generation in {dtype}, against {name}": (ours, name, peer) for name, peer in peers.items()}
+        return found
 
     at_two_sizes(cases, 6, 60)
 
@@ -128,7 +126,7 @@ def precision():
 def entailment():
     pipelines = {
         dtype: transformers.pipeline("text-classification", defaults.ENTAILMENT_MODEL, dtype=getattr(torch, dtype))
-        for dtype in ("bfloat16", "float32")
+        for dtype in DTYPES
     }
     scorers = {dtype: hfs.Entailment(dtype=dtype) for dtype in pipelines}
 

@@ -3,12 +3,15 @@
 import tempfile
 
 import numpy as np
+import torch
 import transformers
 from common import RESULTS, corpus, kept, show
 
 import hf_selection as hfs
+from hf_selection.models.devices import has_bf16
 
 MODEL = "distilbert/distilgpt2"
+BF16 = has_bf16(torch.device("cpu"))
 tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
 
 
@@ -21,7 +24,7 @@ def encoded(rows):
 
 
 def losses(rows, seed, callbacks=None):
-    settings = {"num_train_epochs": 1, "per_device_train_batch_size": 16, "learning_rate": 2e-4, "bf16": True}
+    settings = {"num_train_epochs": 1, "per_device_train_batch_size": 16, "learning_rate": 2e-4, "bf16": BF16}
     with tempfile.TemporaryDirectory() as scratch:
         arguments = transformers.TrainingArguments(
             scratch, use_cpu=True, save_strategy="no", seed=seed, train_sampling_strategy="group_by_length", **settings

@@ -15,7 +15,7 @@ from transformers import BatchEncoding, Trainer, TrainerCallback
 from hf_selection.data.columns import with_columns
 from hf_selection.data.defaults import CLASSIFYING, ENGLISH_ENCODER, MULTILINGUAL_ENCODER
 from hf_selection.data.rows import Rows, read_column
-from hf_selection.models import training
+from hf_selection.models import shortcuts, training
 from hf_selection.models.checkpoint import Checkpoint
 from hf_selection.models.options import TrainingOptions
 from hf_selection.text.arrays import as_text
@@ -37,6 +37,7 @@ class Classification(training.Run):
     text: Sequence[str]
     label: str
     classes: int
+    freezes_lower_half: bool = False
 
     def run(
         self,
@@ -49,7 +50,8 @@ class Classification(training.Run):
     ) -> Trainer:
         """The Trainer after training. A `resumable` run goes on from where an interrupted job left it."""
         rows = with_columns(self.rows(train), {_LENGTH: self._lengths(train)})
-        folder = self._checkpoint_folder(seed, [rows], self.text, self.classes) if resumable else None
+        details = self.text, self.classes, self.freezes_lower_half
+        folder = self._checkpoint_folder(seed, [rows], *details) if resumable else None
         tokenizer = self.model.tokenizer
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         with tempfile.TemporaryDirectory() as scratch:
@@ -72,6 +74,9 @@ class Classification(training.Run):
                 ignore_mismatched_sizes=True,
                 **self._without_attention_dropout(),
             )
+            shortcuts.skip_unread_tokens(model)
+            if self.freezes_lower_half:
+                shortcuts.freeze_lower_half(model)
             trainer = Trainer(model, arguments, self._collate, rows, callbacks=list(callbacks))
             training.train(trainer, len(rows), folder)
         return trainer

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 from datasets import Dataset, DatasetDict
@@ -48,7 +48,8 @@ def track(
         text: The column of texts, or two for pairs, in any letter case. Dots name a field within a column.
         label: The column of classes: names or whole numbers.
         missing_labels: Values that stand for no label, such as -1.
-        model: A Hub id or a folder. By default an English or a multilingual MiniLM, as the text needs.
+        model: A Hub id or a folder. By default an English or a multilingual MiniLM, as the text needs. Of a
+            sentence encoder, only the upper half is trained.
         epochs: By default 3 to 10, more for fewer rows.
         batch_size, learning_rate, max_length: By default 32 for each process, 1e-4, and 128 tokens.
         shard, seed, encoding, columns, config: As for `curate`.
@@ -88,6 +89,8 @@ def tracked_rows(
     refuse_overwrite(rows, COLUMNS.names)
     labels = labelled.labels.take(labelled.usable)
     classification = classification_for(rows, labelled.text, CLASS, len(labels.names), options)
+    # Such a model's lower half is good as it is. The run is for telling rows apart, and its model is not kept.
+    classification = replace(classification, freezes_lower_half=classification.model.is_sentence_encoder)
     forgetting = ForgettingCallback()
     classification.run(with_columns(rows, {CLASS: labels.classes}), seed, callbacks=[forgetting], resumable=True)
 
