@@ -113,26 +113,32 @@ def _watched(process):
         watcher.join()
 
 
-def at_two_sizes(cases, small, large, only=None, with_peers=True):
+def at_two_sizes(cases, small, large, only=None, with_peers=True, turns=1):
     """Show each of `cases(size)`, which maps a name to our action and then, if it has one, a peer's name and action."""
+    few, many = cases(small), cases(large)
+    names = [name for name in few if not only or any(word in name for word in only)]
+    sides = slice(0, None if with_peers else 1, 2)
+    # One action may stand in several lines, and is measured once a turn.
+    pairs = {id(pair[1]): pair for name in names for pair in zip(few[name][sides], many[name][sides])}
+    readings = {key: [] for key in pairs}
+    for turn in range(turns):
+        for key, (on_few, on_many) in pairs.items():
+            if turn == 0:
+                measure(on_few)  # for imports and compiling
+            readings[key].append([measure(on_few)[0], *measure(on_many)])
+
+    def cells(action):
+        *times, memory = np.median(readings[id(action)], axis=0)
+        return [*(f"{one:.2g}" if one < 1 else f"{one:.1f}" for one in times), f"{memory:.0f}"], times[1]
+
     show(
         "call", f"{small:,} rows, s", f"{large:,}, s", "MB", "peer", f"{small:,}, s", f"{large:,}, s", "MB", "speed-up"
     )
-    few, many, results = cases(small), cases(large), {}
-
-    def cells(on_few, on_many):
-        if id(on_many) not in results:  # one action may stand in several lines
-            measure(on_few)  # for imports and compiling
-            results[id(on_many)] = measure(on_few)[0], *measure(on_many)
-        *times, memory = results[id(on_many)]
-        return [*(f"{one:.2g}" if one < 1 else f"{one:.1f}" for one in times), f"{memory:.0f}"], times[1]
-
-    for name, (ours, *peer) in few.items():
-        if only and not any(word in name for word in only):
-            continue
-        line, elapsed = cells(ours, many[name][0])
+    for name in names:
+        ours, *peer = many[name]
+        line, elapsed = cells(ours)
         if peer and with_peers:
-            theirs, their_time = cells(peer[1], many[name][2])
+            theirs, their_time = cells(peer[1])
             line += [peer[0], *theirs, f"{their_time / elapsed:.2f}"]
         show(name, *line)
 

@@ -1,5 +1,6 @@
 """The calls that run a model, on N rows and on 10 N, and two processes against one: model_steps.py [PART ...]"""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -74,7 +75,7 @@ def embedding():
             found[f"the same, {name}"] = ours, "ONNX Runtime, int8", partial(in_int8, texts[column][:])
         return found
 
-    at_two_sizes(cases, 200, 2000)
+    at_two_sizes(cases, 200, 2000, turns=3)
 
 
 def generation():
@@ -100,16 +101,24 @@ def generation():
         for result in translator.translate_batch(list(map(tokenizer.convert_ids_to_tokens, ids)), **options):
             tokenizer.convert_tokens_to_string(result.hypotheses[0])
 
-    def cases(count):
-        rows, found = untitled(count), {}
-        converted = {f"CTranslate2, {kind}": partial(translated, rows, one) for kind, one in translators.items()}
-        for dtype, model in models.items():
-            ours = partial(augmented, rows, models["float32"], tokenizer, dtype=dtype)
-            peers = {f"a `generate` loop, {dtype}": partial(loop, rows, model), **converted}
-            found |= {f"generation in {dtype}, against {name}": (ours, name, peer) for name, peer in peers.items()}
-        return found
+    def ours(rows):
+        return {dtype: partial(augmented, rows, models["float32"], tokenizer, dtype=dtype) for dtype in DTYPES}
 
-    at_two_sizes(cases, 6, 60)
+    def against_ctranslate2(count):
+        rows = untitled(count)
+        peers = {f"CTranslate2, {kind}": partial(translated, rows, one) for kind, one in translators.items()}
+        lines = itertools.product(ours(rows).items(), peers.items())
+        return {f"generation in {dtype}, against {peer[0]}": (action, *peer) for (dtype, action), peer in lines}
+
+    def against_a_loop(count):
+        rows = untitled(count)
+        return {
+            f"generation in {dtype}": (action, "a `generate` loop", partial(loop, rows, models[dtype]))
+            for dtype, action in ours(rows).items()
+        }
+
+    at_two_sizes(against_ctranslate2, 6, 60, turns=3)
+    at_two_sizes(against_a_loop, 6, 60)
 
 
 def precision():
