@@ -4,7 +4,7 @@ import itertools
 import os
 import subprocess
 import sys
-from functools import partial
+from functools import cache, partial
 
 import datasets
 import numpy as np
@@ -27,7 +27,8 @@ TUNED = RESULTS / "bart-titles"
 INT8_ENCODER = "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"
 SEARCH = {"num_beams": 5, "max_new_tokens": 32}
 DTYPES = ["bfloat16", "float32"] if has_bf16(default_device()) else ["float32"]
-LOOP_BATCH, PIPELINE_BATCH = (8, 1) if default_device().type == "cpu" else (128, 64)  # a CPU's are its fastest
+ON_CPU = default_device().type == "cpu"
+LOOP_BATCH, PIPELINE_BATCH = (8, 1) if ON_CPU else (128, 64)  # a CPU's are its fastest
 
 
 def tuned(dtype="float32"):
@@ -50,45 +51,59 @@ def augmented(rows, model, tokenizer, **options):
     return hfs.augment_with_generated(rows, model, tokenizer, on_unsupported="replace", **SEARCH, **options)["title"][:]
 
 
-def embedding():
+def int8_encoder(tokenizer):
+    """What sentence-transformers' ONNX back end does: batches of 32, by length."""
     import onnxruntime
-    from sentence_transformers import SentenceTransformer
 
-    encoder, peer = Encoder(defaults.ENGLISH_ENCODER), SentenceTransformer(defaults.ENGLISH_ENCODER)
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(hf_hub_download(*INT8_ENCODER), settings)
 
-    def in_int8(texts):
-        """What sentence-transformers' ONNX back end does: batches of 32, by length."""
+    def encode(texts):
         texts = sorted(texts, key=len)
         for start in range(0, len(texts), 32):
-            inputs = peer.tokenizer(texts[start : start + 32], padding=True, truncation=True, return_tensors="np")
+            inputs = tokenizer(texts[start : start + 32], padding=True, truncation=True, return_tensors="np")
             (session.run(None, dict(inputs))[0] * inputs["attention_mask"][..., None].astype("float32")).sum(1)
+
+    return encode
+
+
+def embedding():
+    from sentence_transformers import SentenceTransformer
+
+    encoder, peer = Encoder(defaults.ENGLISH_ENCODER), SentenceTransformer(defaults.ENGLISH_ENCODER)
+    if ON_CPU:
+        tuned_name, tuned_peer = "ONNX Runtime, int8", int8_encoder(peer.tokenizer)
+    else:
+        in_half = SentenceTransformer(defaults.ENGLISH_ENCODER).half()
+        tuned_name, tuned_peer = "sentence-transformers, fp16, 256 at a time", partial(in_half.encode, batch_size=256)
 
     def cases(count):
         found = {}
         for name, column, rows in [("noisy_ag_news", "text", count), ("arxiv", "abstract", count // 5)]:
-            texts = corpus(name, "test").take(rows)
+            texts = corpus(name, "test" if ON_CPU else "train").take(rows)
             ours = partial(text_vectors, encoder, Rows.of(texts, [column]))
             found[f"embedding {name}"] = ours, "sentence-transformers", partial(peer.encode, texts[column][:])
-            found[f"the same, {name}"] = ours, "ONNX Runtime, int8", partial(in_int8, texts[column][:])
+            found[f"the same, {name}"] = ours, tuned_name, partial(tuned_peer, texts[column][:])
         return found
 
-    at_two_sizes(cases, 200, 2000, turns=3)
+    at_two_sizes(cases, *((200, 2000) if ON_CPU else (1000, 10_000)), turns=3)
+
+
+@cache
+def translators():
+    import ctranslate2
+
+    converted = ctranslate2.converters.TransformersConverter(str(TUNED)).convert(str(RESULTS / "bart-ct2"), force=True)
+    return {
+        kind: ctranslate2.Translator(converted, compute_type=kind, intra_threads=torch.get_num_threads())
+        for kind in ("float32", "int8")
+    }
 
 
 def generation():
-    import ctranslate2
-
     models = {dtype: tuned(dtype) for dtype in DTYPES}
     tokenizer = transformers.AutoTokenizer.from_pretrained(TUNED)
-    converted = ctranslate2.converters.TransformersConverter(str(TUNED)).convert(str(RESULTS / "bart-ct2"), force=True)
-    threads = torch.get_num_threads()
-    translators = {
-        kind: ctranslate2.Translator(converted, "auto", compute_type=kind, intra_threads=threads)
-        for kind in ("float32", "int8")
-    }
 
     def loop(rows, model):
         for batch in rows.iter(LOOP_BATCH):
@@ -106,7 +121,7 @@ def generation():
 
     def against_ctranslate2(count):
         rows = untitled(count)
-        peers = {f"CTranslate2, {kind}": partial(translated, rows, one) for kind, one in translators.items()}
+        peers = {f"CTranslate2, {kind}": partial(translated, rows, one) for kind, one in translators().items()}
         lines = itertools.product(ours(rows).items(), peers.items())
         return {f"generation in {dtype}, against {peer[0]}": (action, *peer) for (dtype, action), peer in lines}
 
@@ -117,8 +132,9 @@ def generation():
             for dtype, action in ours(rows).items()
         }
 
-    at_two_sizes(against_ctranslate2, 6, 60, turns=3)
-    at_two_sizes(against_a_loop, 6, 60)
+    if ON_CPU:
+        at_two_sizes(against_ctranslate2, 6, 60, turns=3)
+    at_two_sizes(against_a_loop, *((6, 60) if ON_CPU else (200, 2000)))
 
 
 def precision():
@@ -151,7 +167,7 @@ def entailment():
             for dtype, pipeline in pipelines.items()
         }
 
-    at_two_sizes(cases, 3, 30)
+    at_two_sizes(cases, *((3, 30) if ON_CPU else (200, 2000)))
 
 
 def covariance():

@@ -2,7 +2,7 @@
 
 The Trainers of a pair take turns step by step, as two whole runs differ by more than the cost that is measured.
 Large steps vary even so, so the time inside our code is given too. Peak memory is taken apart, each run in a
-process of its own.
+process of its own. On a GPU that is the device's memory, and runs are in bf16, with larger batches and more of them.
 """
 
 import contextlib
@@ -22,12 +22,14 @@ from datasets import Dataset
 
 import hf_selection as hfs
 
+ON_GPU = torch.cuda.is_available()
+SCALE = 8 if ON_GPU else 1  # of the batch, and of the steps
 MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
 LLAMA = {"hidden_size": 512, "num_hidden_layers": 8, "num_attention_heads": 8, "intermediate_size": 2048}
 MODELS = {  # random weights in these shapes: the task, the config, rows a batch, tokens in, tokens out, and steps
-    "MiniLM classifier, 16 x 32": ("SequenceClassification", transformers.BertConfig(**MINILM), 16, 32, None, 80),
-    "t5-small, 4 x 64": ("Seq2SeqLM", transformers.T5Config(decoder_start_token_id=0), 4, 64, 16, 40),
-    "112M LM, 152k vocabulary, 2 x 128": (
+    "MiniLM classifier": ("SequenceClassification", transformers.BertConfig(**MINILM), 16, 32, None, 80),
+    "t5-small": ("Seq2SeqLM", transformers.T5Config(decoder_start_token_id=0), 4, 64, 16, 40),
+    "112M LM, 152k vocabulary": (
         "CausalLM",
         transformers.LlamaConfig(vocab_size=152_000, tie_word_embeddings=True, **LLAMA),
         2,
@@ -48,6 +50,8 @@ class Turns(transformers.TrainerCallback):
         self.start = time.perf_counter()
 
     def on_step_end(self, *_, **__):
+        if ON_GPU:
+            torch.cuda.synchronize()
         self.times.append(time.perf_counter() - self.start)
         self.next.turn.release()
         self.turn.acquire()
@@ -56,7 +60,8 @@ class Turns(transformers.TrainerCallback):
 
 def trainer(name, tracker, steps=None):
     task, config, batch, width, out, usual = MODELS[name]
-    rng, count = np.random.default_rng(0), batch * (steps or usual)
+    batch *= SCALE
+    rng, count = np.random.default_rng(0), batch * (steps or usual * SCALE)
     rows = Dataset.from_dict(
         {
             "input_ids": rng.integers(30_000, size=(count, width)),
@@ -70,7 +75,8 @@ def trainer(name, tracker, steps=None):
         num_train_epochs=2,
         save_strategy="no",
         disable_tqdm=True,
-        dataloader_pin_memory=torch.accelerator.is_available(),
+        dataloader_pin_memory=ON_GPU,
+        bf16=ON_GPU,
     )
     result = transformers.Trainer(
         getattr(transformers, f"AutoModelFor{task}").from_config(config), arguments, train_dataset=rows.take(count // 2)
@@ -141,7 +147,7 @@ def peak_memory(name, tracker):
 
 if __name__ == "__main__" and len(sys.argv) == 3:
     trainer(*sys.argv[1:], steps=4).train()
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    print(torch.cuda.max_memory_allocated() if ON_GPU else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 elif __name__ == "__main__":
     memories = {name: peak_memory(name, "ours") / peak_memory(name, "none") - 1 for name in MODELS}
     show("model", "step, ms", "time", "95% interval", "time inside our code", "peak memory", "dprune's time")
@@ -152,7 +158,7 @@ elif __name__ == "__main__":
         extra = (times["ours"] - times["none"]) / times["none"].mean()
         peer = f"{times['dprune'].sum() / times['none'].sum() - 1:+.0%}" if "dprune" in times else "not supported"
         show(
-            name,
+            f"{name}, {MODELS[name][2] * SCALE} x {MODELS[name][3]}",
             f"{1000 * times['none'].mean():.0f}",
             f"{extra.mean():+.1%}",
             f"± {2 * extra.std() / len(extra) ** 0.5:.1%}",

@@ -1,6 +1,7 @@
 """What only CUDA can show: `make test-gpu`."""
 
 import os
+from pathlib import Path
 
 import datasets
 import oracle
@@ -16,6 +17,7 @@ from hf_selection.models.beams import FOLDABLE
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 two_devices = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 VISIBLE = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0,1")}
+SCRIPTS = Path(__file__).parents[1] / "scripts"
 
 
 def titles(model, rows=None, **options):
@@ -32,6 +34,7 @@ def tracked(folder, rows=None, model=None, gpus=1, **arguments):
     trainer._train_batch_size = trainer.args.train_batch_size
     trainer.train()
     oracle.assert_agrees(callback, trainer.looks, rows)
+    return trainer
 
 
 @pytest.mark.parametrize("dtype", ["auto", "float32", "bfloat16", "float16"])
@@ -63,6 +66,39 @@ def test_titles_and_scores_equal_those_on_the_cpu(monkeypatch, models):
 @pytest.mark.parametrize("arguments", [{}, {"bf16": True}, {"fp16": True}, {"dataloader_num_workers": 2}])
 def test_tracking_in_every_precision_with_pinned_memory(tmp_path, arguments):
     tracked(tmp_path, **arguments)
+
+
+def test_tracking_through_steps_that_fp16_skips(tmp_path):
+    model = tiny.model(num_labels=3, initializer_range=1.0)
+    scaler = tracked(tmp_path, model=model, fp16=True).accelerator.scaler
+    assert scaler.get_scale() < 2**16  # where it starts; each overflow halves it
+
+
+def test_tracking_under_cuda_graphs(tmp_path, monkeypatch):
+    """A replayed graph writes its logits over those of the step before."""
+    for name, value in {"BACKEND": "NO", "MODE": "default"}.items():  # so that what the Trainer sets is undone
+        monkeypatch.setenv(f"ACCELERATE_DYNAMO_{name}", value)
+    tracked(tmp_path, oracle.rows(length=4), torch_compile_mode="reduce-overhead", dataloader_drop_last=True)
+
+
+@pytest.mark.parametrize("task", ["SequenceClassification", "CausalLM"])
+def test_recording_a_batch_does_not_wait_for_the_device(task):
+    rows = oracle.rows(lambda ids, _: ids) if task == "CausalLM" else oracle.rows()
+    batch = {name: values.cuda() for name, values in oracle.collate(rows.to_list()).items()}
+    outputs, tracker = tiny.model(task, "gpt2", num_labels=3).cuda()(**batch), hfs.Tracker(len(rows))
+    ids = torch.arange(len(rows), device="cuda")
+    tracker.update(ids, outputs, batch["labels"])  # the first is checked at once
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        tracker.update(ids, outputs, batch["labels"])
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert set(tracker.add_columns(rows)["times_seen"]) == {2}
+
+
+def test_tracking_in_two_processes_on_one_device(tmp_path, python):
+    result = python(SCRIPTS / "training_on_one_gpu.py", tmp_path, processes=2, variables=VISIBLE)
+    assert result.stdout.count("agreed") == 2
 
 
 def test_running_out_of_memory_halves_the_batch():
