@@ -9,7 +9,7 @@ demo: .venv/package
 	$(BIN)/hf-selection curate hf_selection/sample --out demo-output --regenerate google-t5/t5-small --learning-rate 3e-4
 
 test: .venv/dev
-	OMP_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/pytest --numprocesses 2
+	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/pytest --numprocesses 2
 
 test-gpu: .venv/dev
 	$(BIN)/pytest tests/gpu

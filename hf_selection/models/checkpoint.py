@@ -62,6 +62,8 @@ class Checkpoint:
         return {"model": public_name(self.name), "revision": self.revision}
 
     def load(self, kind: AutoClass, **options: Any) -> PreTrainedModel:
+        # On a GPU, transformers would fetch kernels from the Hub and run them, and would fail where it cannot.
+        options["use_kernels"] = False
         with _no_brief_bars():
             return kind.from_pretrained(self.name, revision=self.revision, trust_remote_code=False, **options)
 

@@ -25,6 +25,8 @@ def working_copy(model: PreTrainedModel, dtype: str | torch.dtype) -> PreTrained
             id(tensor): _moved(tensor, device, _dtype_for(model, name, tensor, chosen)) for name, tensor in tensors
         }
     copied = copy.deepcopy(model, shared)
+    if copied.device != model.device:
+        _drop_hub_kernels(copied)
     # A Trainer with mixed precision leaves `forward` wrapped in autocast, which would override the chosen precision.
     return for_inference(extract_model_from_parallel(copied, keep_fp32_wrapper=False))
 
@@ -34,6 +36,13 @@ def _is_placed(model: PreTrainedModel) -> bool:
     devices = set(getattr(model, "hf_device_map", {}).values())
     is_offloaded = any(weight.is_meta for weight in model.parameters())
     return getattr(model, "is_quantized", False) or len(devices) > 1 or is_offloaded
+
+
+def _drop_hub_kernels(model: torch.nn.Module) -> None:
+    """They were chosen for another device, and a change of mode would fetch new ones from the Hub."""
+    for part in model.modules():
+        if isinstance(part, PreTrainedModel) and part.use_kernels:
+            part.use_kernels = False
 
 
 def _dtype_for(model: PreTrainedModel, name: str, tensor: torch.Tensor, chosen: torch.dtype) -> torch.dtype:

@@ -13,6 +13,7 @@ import transformers
 
 import hf_selection as hfs
 from hf_selection.models.beams import FOLDABLE
+from hf_selection.models.inference import working_copy
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 two_devices = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
@@ -61,6 +62,22 @@ def test_titles_and_scores_equal_those_on_the_cpu(monkeypatch, models):
     on_gpu = results()
     monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
     assert results() == (on_gpu[0], pytest.approx(on_gpu[1], abs=1e-3))
+
+
+def test_a_model_that_we_move_to_the_device_fetches_no_kernels(models):
+    model = transformers.AutoModelForCausalLM.from_pretrained(models["llama"]).train()
+    had_kernels = model.use_kernels
+    assert not working_copy(model, "auto").use_kernels
+    assert model.use_kernels == had_kernels
+
+
+def test_the_command_trains_and_generates_offline(tmp_path, python, models):
+    tiny.pairs().to_json(tmp_path / "rows.jsonl")
+    curate = "curate", tmp_path / "rows.jsonl", "--out", tmp_path / "out", "--on-unsupported", "replace"
+    offline = VISIBLE | {"HF_HUB_OFFLINE": "1"}
+    result = python("-m", "hf_selection", *curate, "--regenerate", models["llama"], variables=offline)
+    assert "one GPU" in result.stderr
+    assert any(datasets.load_dataset(str(tmp_path / "out"), split="train")["generated"])
 
 
 @pytest.mark.parametrize("arguments", [{}, {"bf16": True}, {"fp16": True}, {"dataloader_num_workers": 2}])
@@ -120,7 +137,9 @@ def test_a_4_bit_model_is_tracked_and_generates(tmp_path):
     pytest.importorskip("bitsandbytes")
     tiny.wide("CausalLM", "llama").save_pretrained(tmp_path / "model")
     quantization = transformers.BitsAndBytesConfig(load_in_4bit=True)
-    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model", quantization_config=quantization)
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        tmp_path / "model", quantization_config=quantization, use_kernels=False
+    )
     model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM"))
     rows = oracle.rows(lambda ids, _: ids)
     tracked(tmp_path, rows, model, gpus=torch.cuda.device_count(), judge=oracle.judge_next_tokens)
