@@ -73,8 +73,9 @@ def _beam_search(
         scores, parents, tokens = _best_offers(log_probabilities, scores, offers)
         offered = torch.cat([sequences[parents], tokens[..., None]], -1)
         has_ended = stopping_criteria(offered.flatten(0, 1), None).view(scores.shape)
+        offered_scores = scores.tolist()  # all at once, as each reading waits for the device
         for row, place in has_ended[:, :beams].nonzero().tolist():
-            unfinished[row].add(offered[row, place], scores[row, place].item())
+            unfinished[row].add(offered[row, place], offered_scores[row][place])
 
         scores, places = (scores + has_ended * _NEVER).topk(beams)
         length = offered.shape[-1]
