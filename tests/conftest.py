@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import socket
 import subprocess
@@ -12,6 +13,7 @@ import tiny
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 TESTS = Path(__file__).parent
+multiprocessing.set_forkserver_preload(["oracle"])  # or each of a loader's workers would import transformers anew
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,5 @@
 """Run by every Python that the tests start. With the usual settings, garbage collection slows imports by half."""
 
-import atexit
 import gc
 
 gc.set_threshold(100_000)
-atexit.register(gc.freeze)

@@ -1,7 +1,7 @@
 """Two classifiers that need only sums. Each can score its own training items as if it had not seen them."""
 
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -14,10 +14,8 @@ _SHRINKAGE = 0.4  # of the covariance, toward a sphere
 _MOST_COUNTS = 20_000_000  # tokens times classes
 _NEGLIGIBLE = 1e-3
 
-Fitted = TypeVar("Fitted")
 
-
-class Space(Protocol[Fitted]):
+class Space[Fitted](Protocol):
     """The training items, ready to be fitted again and again."""
 
     def fit(self, memberships: np.ndarray) -> Fitted:

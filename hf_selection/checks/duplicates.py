@@ -14,7 +14,7 @@ from hf_selection.data.defaults import OVERLAP
 from hf_selection.data.fields import require_columns, type_of
 from hf_selection.data.keys import column_keys, combine
 from hf_selection.data.labels import MISSING, encode_labels
-from hf_selection.data.splits import Data, like, splits_of, train_split
+from hf_selection.data.splits import like, splits_of, train_split
 from hf_selection.data.steps import DuplicateSettings, DuplicateStep
 from hf_selection.selection.reasons import Reasons
 from hf_selection.text.arrays import Column, offsets_of
@@ -23,7 +23,7 @@ COPY = "a copy of an earlier row"
 LEAK = "a copy of an evaluation row"
 
 
-def find_duplicates(
+def find_duplicates[Data: (Dataset, DatasetDict)](
     dataset: Data, text: str | Sequence[str] = "text", *, label: str | None = None, threshold: float = OVERLAP
 ) -> Data:
     """Add `duplicate_group` and `leaked` to every split, and with labels `label_conflict`. No row is removed.
@@ -55,7 +55,7 @@ def find_duplicates(
     return like(dataset, found.marked(found.step()))
 
 
-def deduplicate(
+def deduplicate[Data: (Dataset, DatasetDict)](
     dataset: Data, text: str | Sequence[str] = "text", *, label: str | None = None, threshold: float = OVERLAP
 ) -> Data:
     """Remove from the train split the copies of earlier rows, and of rows in any other split. Those splits stay whole.
@@ -103,7 +103,7 @@ class Duplicates:
     order: list[str]  # of the splits as they came
 
     @classmethod
-    def of(cls, data: Dataset | DatasetDict, settings: DuplicateSettings, missing: Sequence[str] = ()) -> "Duplicates":
+    def of(cls, data: Dataset | DatasetDict, settings: DuplicateSettings, missing: Sequence[str] = ()) -> Duplicates:
         splits = {"train": train_split(data)} | splits_of(data)
         require_columns(splits["train"].data.schema, filter(None, [settings.label]))
         copies = find_copies(list(splits.values()), settings.text, settings.threshold)

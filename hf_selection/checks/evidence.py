@@ -36,7 +36,7 @@ class Evidence:
     @classmethod
     def of(
         cls, reading: Reading, given: np.ndarray, opinions: list[Opinion], trusted: np.ndarray | None = None
-    ) -> "Evidence":
+    ) -> Evidence:
         """The evidence of some items.
 
         Args:
@@ -63,7 +63,7 @@ class Evidence:
         features = [np.log(chances + _FLOOR / 10), *(np.log(one + _FLOOR) for one in views), is_label]
         return cls(candidates.astype(np.int16), chances, np.stack(features, -1, dtype=np.float16), is_labelled)
 
-    def take(self, items: np.ndarray) -> "Evidence":
+    def take(self, items: np.ndarray) -> Evidence:
         return Evidence(self.candidates[items], self.chances[items], self.features[items], self.is_labelled[items])
 
     def options(self, classes: int) -> Options:

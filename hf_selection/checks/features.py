@@ -33,7 +33,7 @@ class Items:
     tokens: Ragged | None = None
     phrases: Ragged | None = None
 
-    def take(self, places: np.ndarray) -> "Items":
+    def take(self, places: np.ndarray) -> Items:
         tokens, phrases = (None if one is None else one.take(places) for one in (self.tokens, self.phrases))
         return Items(self.vectors[places], tokens, phrases)
 
@@ -51,7 +51,7 @@ class Vectors:
     width: int
 
     @classmethod
-    def ready(cls, split: Dataset, name: str) -> "Vectors":
+    def ready(cls, split: Dataset, name: str) -> Vectors:
         """A column of the user's.
 
         Raises:

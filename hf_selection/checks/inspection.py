@@ -48,7 +48,7 @@ class Split:
     has_content: np.ndarray
 
     @classmethod
-    def of(cls, rows: Dataset, settings: CheckSettings, targets: Targets) -> "Split":
+    def of(cls, rows: Dataset, settings: CheckSettings, targets: Targets) -> Split:
         require_text(rows.data.schema, settings.text)
         offsets = targets.offsets(rows)
         has_content = np.diff(offsets) > 0

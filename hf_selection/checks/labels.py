@@ -15,7 +15,7 @@ from hf_selection.data.arguments import column_list, quoted
 from hf_selection.data.columns import refuse_overwrite, row_ids, with_columns
 from hf_selection.data.fields import require_columns
 from hf_selection.data.keys import column_keys, combine, unordered_digest
-from hf_selection.data.splits import Data, like, splits_of, train_split
+from hf_selection.data.splits import like, splits_of, train_split
 from hf_selection.data.steps import CheckSettings, CheckStep
 from hf_selection.data.stored import public_name
 from hf_selection.runtime import cache
@@ -23,7 +23,7 @@ from hf_selection.runtime import cache
 COLUMNS = ("label_error", "suggested_label", "review_priority")
 
 
-def check_labels(
+def check_labels[Data: (Dataset, DatasetDict)](
     dataset: Data,
     text: str | Sequence[str] | None = None,
     label: str = "label",
@@ -99,7 +99,7 @@ def inspect(data: Dataset | DatasetDict, settings: CheckSettings) -> Inspection:
         return Inspection(splits, settings)
 
 
-def checked(data: Data, inspection: Inspection) -> Data:
+def checked[Data: (Dataset, DatasetDict)](data: Data, inspection: Inspection) -> Data:
     """The data with the columns of the check. A split that lacks the inputs gets nulls."""
     settings = inspection.settings
     splits = splits_of(data)

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from hf_selection.checks.choice import Choice, Options, Prior, fit_choice, normalized, softmax
-from hf_selection.checks.classifiers import Fitted, Space, TokenSpace, VectorSpace, class_shares
+from hf_selection.checks.classifiers import Space, TokenSpace, VectorSpace, class_shares
 from hf_selection.checks.features import Items
 from hf_selection.data.errors import NoEvidenceError
 from hf_selection.data.labels import MISSING
@@ -132,7 +132,7 @@ class NoiseModel:
                 "right ones. Check `text=` and `label=`, give more rows, or name a `model=` that knows the subject."
             )
 
-    def _add_bold_view(self, space: Space[Fitted], rounds: int) -> None:
+    def _add_bold_view[Fitted](self, space: Space[Fitted], rounds: int) -> None:
         memberships = self.classifier.memberships
         table = self._usual
         for _ in range(rounds):

@@ -26,7 +26,7 @@ class Opinion:
     rivals: np.ndarray
     weight: float
 
-    def take(self, rows: np.ndarray) -> "Opinion":
+    def take(self, rows: np.ndarray) -> Opinion:
         return Opinion(self.doubts[rows], self.rivals[rows], self.weight)
 
     def as_chances(self, given: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -18,8 +18,13 @@ def run() -> int:
     """`main`, in a process of its own."""
     # A short command would spend a fifth of its time on searching the libraries' objects for garbage.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     return main()
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # which would list each of its objects as leaked
+        gc.freeze()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -4,12 +4,11 @@ import argparse
 import codecs
 import shlex
 from collections.abc import Callable
-from typing import TypeVar, get_args
+from typing import get_args
 
 from hf_selection import __version__
 from hf_selection.data import defaults
 
-T = TypeVar("T")
 _DEFAULT = "(default: %(default)s)"
 _PATH_OPTIONS = ("model", "regenerate", "mask", "scorer_model")
 
@@ -162,13 +161,13 @@ def _training_arguments(add: Callable[..., object], shown: dict[str, object]) ->
     add("--shard", action="store_true", help="divide the model among the processes of a launch, by FSDP2")
 
 
-def _checked(kind: Callable[[str], T], is_valid: Callable[[T], object], wanted: str) -> Callable[[str], T]:
+def _checked[T](kind: Callable[[str], T], is_valid: Callable[[T], object], wanted: str) -> Callable[[str], T]:
     def parse(text: str) -> T:
         try:
             value = kind(text)
             if is_valid(value):
                 return value
-        except (ValueError, LookupError):
+        except ValueError, LookupError:
             pass
         raise argparse.ArgumentTypeError(f"must be {wanted}, not {text!r}")
 

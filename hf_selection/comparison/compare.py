@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 from datasets import Dataset, DatasetDict
@@ -22,7 +21,7 @@ _RANDOM_ROWS = "random rows"
 # So that the random control is no copy of a subset that was itself drawn with one of the seeds.
 _CONTROL_SEED_OFFSET = 1 << 32
 
-Rows: TypeAlias = Dataset | DatasetDict | Callable[[int], Dataset | DatasetDict]
+type Rows = Dataset | DatasetDict | Callable[[int], Dataset | DatasetDict]
 
 
 def compare(

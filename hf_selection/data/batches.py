@@ -1,7 +1,7 @@
 """The batches that `map` and `filter` hand to a function, in any format."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import pyarrow as pa
 from datasets.formatting.formatting import LazyBatch, LazyRow
@@ -10,7 +10,7 @@ from hf_selection.data.arguments import quoted
 from hf_selection.data.fields import reads_from, values_of
 
 # A mapping from names to lists, arrays or tensors, an Arrow table, or a data frame, by the dataset's format.
-Batch: TypeAlias = Any
+type Batch = Any
 
 
 def batch_table(batch: Batch, names: Sequence[str]) -> pa.Table:

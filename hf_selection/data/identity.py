@@ -42,7 +42,7 @@ class Pairing:
         return int(np.count_nonzero(self.positions >= 0))
 
     @cached_property
-    def groups(self) -> "Groups":
+    def groups(self) -> Groups:
         index = Index(len(self.known))
         of_known = index.add(self.known)
         return Groups(index.find(self.sought), of_known, np.bincount(of_known, minlength=1))
@@ -78,11 +78,11 @@ class Pairing:
         differing = np.bincount(of_known, content != example[of_known], len(example))
         return differing[of_known] > 0
 
-    def joined(self, other: "Pairing") -> "Pairing":
+    def joined(self, other: Pairing) -> Pairing:
         """Rows are alike in the result if they are alike in both."""
         return Pairing(combine(self.sought, other.sought), combine(self.known, other.known))
 
-    def sharpened(self, others: Iterable["Pairing"]) -> "Pairing":
+    def sharpened(self, others: Iterable[Pairing]) -> Pairing:
         """Joined with each of the others that loses no match, for as long as some rows are alike."""
         pairing = self
         for other in others if self._has_copies() else []:

@@ -47,7 +47,7 @@ class Labels:
         """The rows of each class."""
         return np.bincount(self.classes[self.present], minlength=len(self.names))
 
-    def take(self, rows: np.ndarray) -> "Labels":
+    def take(self, rows: np.ndarray) -> Labels:
         return Labels(self.classes[rows], self.names, self.has_lists)
 
     def name_of(self, row: int) -> str:
@@ -105,7 +105,7 @@ class _DistinctLabels:
     has_lists: bool
 
     @classmethod
-    def of(cls, split: Dataset, label: str, declared: list[str]) -> "_DistinctLabels":
+    def of(cls, split: Dataset, label: str, declared: list[str]) -> _DistinctLabels:
         column = read_column(split, label)
         refuse_objects(column.type, label)
         values, indices = _distinct_values(column)

@@ -9,7 +9,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from functools import lru_cache
-from typing import TypeVar
 
 import xxhash
 from datasets import Dataset, DatasetInfo, IterableDataset
@@ -45,8 +44,6 @@ _KINDS: dict[str, type[Step]] = {
     "audit": AuditStep,
 }
 
-S = TypeVar("S", bound=Step)
-
 
 def steps_of(dataset: Dataset | IterableDataset) -> list[Step]:
     """The dataset's steps, each once: datasets that were concatenated both hold the steps of their common past.
@@ -57,7 +54,7 @@ def steps_of(dataset: Dataset | IterableDataset) -> list[Step]:
     return _steps_in(dataset.info)
 
 
-def last_of(steps: Sequence[Step], kind: type[S]) -> S | None:
+def last_of[S: Step](steps: Sequence[Step], kind: type[S]) -> S | None:
     return next((step for step in reversed(steps) if isinstance(step, kind)), None)
 
 

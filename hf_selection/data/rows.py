@@ -66,7 +66,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.table if self.positions is None else self.positions)
 
-    def subset(self, rows: np.ndarray) -> "Rows":
+    def subset(self, rows: np.ndarray) -> Rows:
         return Rows(self.table, self._stored_at(rows))
 
     @cached_property

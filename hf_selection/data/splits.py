@@ -1,7 +1,6 @@
 """A dataset or a dictionary of them. Only the train split is ever cut or changed."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import pyarrow as pa
 from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict
@@ -9,8 +8,6 @@ from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict
 from hf_selection.data import recipe
 from hf_selection.data.arguments import quoted
 from hf_selection.data.columns import ROW_ID, row_ids, with_columns
-
-Data = TypeVar("Data", Dataset, DatasetDict)
 
 
 def train_split(data: Dataset | DatasetDict) -> Dataset:
@@ -44,17 +41,17 @@ def dataset_dict(splits: dict[str, Dataset]) -> DatasetDict:
     return DatasetDict(splits.items())
 
 
-def like(data: Data, splits: dict[str, Dataset]) -> Data:
+def like[Data: (Dataset, DatasetDict)](data: Data, splits: dict[str, Dataset]) -> Data:
     """The splits as a dictionary if the data is one, and else the only one."""
     return splits["train"] if isinstance(data, Dataset) else dataset_dict(splits)
 
 
-def on_train(data: Data, change: Callable[[Dataset], Dataset]) -> Data:
+def on_train[Data: (Dataset, DatasetDict)](data: Data, change: Callable[[Dataset], Dataset]) -> Data:
     """Change a dataset, or the train split of several."""
     return with_train(data, change(train_split(data)))
 
 
-def with_train(data: Data, train: Dataset) -> Data:
+def with_train[Data: (Dataset, DatasetDict)](data: Data, train: Dataset) -> Data:
     """The data with another train split. The others gain its new columns, null, so that all can be saved together."""
     if isinstance(data, Dataset):
         return train

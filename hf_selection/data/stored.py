@@ -4,12 +4,11 @@ import dataclasses
 import json
 import re
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import msgspec
 
-T = TypeVar("T")
-Json: TypeAlias = Any  # as `json.loads` gives it, before `from_json` has checked it against a type
+type Json = Any  # as `json.loads` gives it, before `from_json` has checked it against a type
 
 
 def to_json(value: object, indent: int | None = None) -> str:
@@ -17,7 +16,7 @@ def to_json(value: object, indent: int | None = None) -> str:
     return json.dumps(value, default=_plain, indent=indent, ensure_ascii=indent is None)
 
 
-def from_json(value: Json, kind: type[T]) -> T:
+def from_json[T](value: Json, kind: type[T]) -> T:
     """Parsed JSON as a value of this type. Unknown keys are ignored.
 
     Raises:

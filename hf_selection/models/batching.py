@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,7 +9,6 @@ from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 
 from hf_selection.data.rows import Rows
 
-T = TypeVar("T")
 IGNORED = -100  # the label of a position that takes no loss
 _BYTES_A_TOKEN = 5
 
@@ -51,7 +49,7 @@ class Batcher:
     def __init__(self, budget: int) -> None:
         self.budget = budget
 
-    def run(
+    def run[T](
         self, function: Callable[[list[int]], Iterable[T]], costs: Sequence[int], *, alike: bool = False
     ) -> list[T]:
         """The function's results, in the order of the rows.
@@ -79,7 +77,7 @@ class Batcher:
         return [results[row] for row in range(len(costs))]
 
 
-def _unless_out_of_memory(function: Callable[[list[int]], Iterable[T]], batch: list[int]) -> list[T] | None:
+def _unless_out_of_memory[T](function: Callable[[list[int]], Iterable[T]], batch: list[int]) -> list[T] | None:
     try:
         with torch.inference_mode():
             return list(function(batch))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
@@ -26,9 +26,7 @@ from hf_selection.data.digests import digest
 from hf_selection.data.stored import public_name
 from hf_selection.runtime.files import file_digest
 
-AutoClass: TypeAlias = type[
-    AutoModel | AutoModelForCausalLM | AutoModelForSeq2SeqLM | AutoModelForSequenceClassification
-]
+type AutoClass = type[AutoModel | AutoModelForCausalLM | AutoModelForSeq2SeqLM | AutoModelForSequenceClassification]
 POOLING_FILE = "1_Pooling/config.json"  # of a model that was made for sentence-transformers
 _BRIEF_SECONDS = 2
 # By revision. A recipe names no local path, but this process can still find a folder that it has loaded.

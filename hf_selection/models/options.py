@@ -27,7 +27,7 @@ class TrainingOptions:
         """Whether anything but the model is set."""
         return replace(self, model=None, shard=self.shard or None) != TrainingOptions()
 
-    def over(self, base: "TrainingOptions") -> "TrainingOptions":
+    def over(self, base: TrainingOptions) -> TrainingOptions:
         """These options, with those of `base` where they are not set."""
         given = {field.name: getattr(self, field.name) for field in fields(self)}
         return replace(base, **{name: value for name, value in given.items() if value is not None})

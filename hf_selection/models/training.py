@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import pyarrow as pa
 import regex
@@ -36,9 +36,8 @@ from hf_selection.runtime import processes
 from hf_selection.text.arrays import as_text, joined
 
 logger = logging.getLogger(__name__)
-Arguments = TypeVar("Arguments", bound=TrainingArguments)
 Example = dict[str, object]
-TrainerDataset: TypeAlias = Any  # a `datasets.Dataset`, which the Trainer takes though its annotations do not say so
+type TrainerDataset = Any  # a `datasets.Dataset`, which the Trainer takes though its annotations do not say so
 
 _WORD = regex.compile(r"(?V1)\p{Han}|[\p{L}--\p{Han}]+")
 _LONGEST_EAGER = 512  # tokens. Eager attention takes memory by their square.
@@ -101,7 +100,9 @@ class Run:
         run = self.model.revision, self.hyperparameters, seed, details
         return checkpoint_folder(lambda: digest(run, *map(dataset_digest, data)))
 
-    def _arguments(self, kind: type[Arguments], folder: Path, seed: int, max_steps: int, **more: Any) -> Arguments:
+    def _arguments[Arguments: TrainingArguments](
+        self, kind: type[Arguments], folder: Path, seed: int, max_steps: int, **more: Any
+    ) -> Arguments:
         """The Trainer's arguments for these settings on this machine, with no logging service."""
         device = devices.default_device()
         arguments = kind(

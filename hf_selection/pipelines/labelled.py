@@ -31,7 +31,7 @@ class Labelled:
     has_text: np.ndarray
 
     @classmethod
-    def of(cls, loaded: Loaded, text: Sequence[str], label: str, missing_labels: Sequence[object]) -> "Labelled":
+    def of(cls, loaded: Loaded, text: Sequence[str], label: str, missing_labels: Sequence[object]) -> Labelled:
         """The train split of the loaded data.
 
         Raises:

@@ -75,7 +75,7 @@ class Result:
         model: "PreTrainedModel | None" = None,
         tokenizer: "PreTrainedTokenizerBase | None" = None,
         call: str | None = None,
-    ) -> "Result":
+    ) -> Result:
         """Remove the rows that have a reason to go, and account for all.
 
         Args:

@@ -4,7 +4,6 @@ import contextlib
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
 
 import datasets
 import yaml
@@ -24,7 +23,7 @@ from hf_selection.publishing.findings import Finding
 from hf_selection.publishing.parquet import check_splits
 from hf_selection.runtime import cache
 
-DataSource: TypeAlias = Dataset | DatasetDict | str | Path
+type DataSource = Dataset | DatasetDict | str | Path
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 
@@ -129,6 +128,6 @@ def _license_on_the_hub(repo_id: str) -> str | None:
 def _license_in(card: Path) -> str | None:
     try:
         stated = (metadata_load(card) or {}).get("license")
-    except (OSError, ValueError, yaml.YAMLError):
+    except OSError, ValueError, yaml.YAMLError:
         return None
     return ", ".join(stated) if isinstance(stated, list) else stated

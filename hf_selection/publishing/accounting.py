@@ -35,7 +35,7 @@ class Accounting:
     fates: np.ndarray
 
     @classmethod
-    def of(cls, result: Dataset | DatasetDict, full: Dataset | DatasetDict) -> "Accounting":
+    def of(cls, result: Dataset | DatasetDict, full: Dataset | DatasetDict) -> Accounting:
         """Find the result's rows among the full ones.
 
         Raises:
@@ -62,7 +62,7 @@ class Accounting:
         return cls(before, fates)
 
     @classmethod
-    def by_position(cls, full: Dataset, changed: Dataset, keep: np.ndarray) -> "Accounting":
+    def by_position(cls, full: Dataset, changed: Dataset, keep: np.ndarray) -> Accounting:
         """For a job that has all rows at hand, in one order before and after."""
         fates = np.select([~keep, generated_rows(changed)], [Fate.REMOVED, Fate.REGENERATED], Fate.KEPT)
         return cls(full, fates)

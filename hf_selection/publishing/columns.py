@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from datasets import Dataset
 
@@ -13,8 +12,6 @@ from hf_selection.publishing.quoting import has_text_column
 from hf_selection.scores.pairs import PAIR_SCORERS
 from hf_selection.text.arrays import is_text
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class QuotedColumns:
@@ -24,7 +21,7 @@ class QuotedColumns:
     label: str | None = None
     pair: tuple[str, str] | None = None
 
-    def completed(self, dataset: Dataset, steps: list[Step]) -> "QuotedColumns":
+    def completed(self, dataset: Dataset, steps: list[Step]) -> QuotedColumns:
         """With those that were not given taken from the recipe or the usual names, as far as the dataset has them."""
         label = self.label or _last(map(_label_of, steps)) or "label"
         pair = self.pair or _last(map(_pair_of, steps)) or ("abstract", "title")
@@ -42,7 +39,7 @@ class QuotedColumns:
         return list(self.text or known.pair or known.text or [])
 
 
-def _last(values: Iterable[T | None]) -> T | None:
+def _last[T](values: Iterable[T | None]) -> T | None:
     return next(filter(None, reversed(list(values))), None)
 
 

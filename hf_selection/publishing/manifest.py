@@ -125,7 +125,7 @@ class Manifest(Stored):
         try:
             stored = json.loads(file.read_bytes())
             is_ours = {"format", "data_files"} <= stored.keys()
-        except (ValueError, AttributeError):
+        except ValueError, AttributeError:
             is_ours = False
         if not is_ours:
             raise ValueError(f"{file} was not written by hf_selection. Use another folder.")

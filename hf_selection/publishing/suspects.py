@@ -64,7 +64,7 @@ class CheckedLabels:
         self._is_suspect = (self._errors >= SUSPECT) & (self._suggested != self._given) & (self._suggested != MISSING)
 
     @classmethod
-    def of(cls, rows: Dataset) -> "CheckedLabels | None":
+    def of(cls, rows: Dataset) -> CheckedLabels | None:
         step = recipe.maker_of(rows, "label_error")
         if not isinstance(step, CheckStep):
             return None

@@ -27,6 +27,6 @@ def _thumbnail(stored: dict[str, bytes | str | None], pixels: int) -> str | None
         with Image.open(io.BytesIO(content) if isinstance(content, bytes) else Path(str(stored.get("path")))) as image:
             image.thumbnail((pixels, pixels))
             ImageOps.exif_transpose(image).convert("RGB").save(small, "JPEG")
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except OSError, ValueError, Image.DecompressionBombError:
         return None
     return f"data:image/jpeg;base64,{base64.b64encode(small.getvalue()).decode()}"

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import pyarrow as pa
 import torch
-from datasets import Dataset
+from datasets import Dataset, DatasetDict
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_selection.data import defaults
@@ -15,7 +15,7 @@ from hf_selection.data.columns import keep_rows, with_columns
 from hf_selection.data.defaults import OnUnsupported
 from hf_selection.data.fields import pair_in, type_of
 from hf_selection.data.rows import Rows
-from hf_selection.data.splits import Data, on_train, train_split
+from hf_selection.data.splits import on_train, train_split
 from hf_selection.models.generation import Generator
 from hf_selection.repair.regeneration import cut_notice, regenerate
 from hf_selection.repair.targets import check_pair
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 _CHAT_LENGTH = 2048
 
 
-def augment_with_generated(
+def augment_with_generated[Data: (Dataset, DatasetDict)](
     dataset: Data,
     model: PreTrainedModel | WritingFunction,
     tokenizer: PreTrainedTokenizerBase | None = None,

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from datasets import Dataset
+from datasets import Dataset, DatasetDict
 
 from hf_selection.checks import labels
 from hf_selection.checks.tags import targets_of
@@ -16,13 +16,13 @@ from hf_selection.data.fields import require_columns, type_of
 from hf_selection.data.keys import column_keys, value_keys
 from hf_selection.data.labels import MISSING
 from hf_selection.data.rows import read_column
-from hf_selection.data.splits import Data, splits_of, train_split, with_train
+from hf_selection.data.splits import splits_of, train_split, with_train
 from hf_selection.data.steps import CheckStep, RelabelSettings, RelabelStep
 from hf_selection.repair.targets import original_column
 from hf_selection.text.index import Ragged
 
 
-def relabel(
+def relabel[Data: (Dataset, DatasetDict)](
     dataset: Data,
     label: str | None = None,
     *,

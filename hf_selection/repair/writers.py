@@ -1,7 +1,7 @@
 """What writes the candidates: a model in this process, or any function from prompts to texts."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -14,7 +14,7 @@ from hf_selection.runtime.chunks import Sharing, run_chunks
 from hf_selection.scores.base import fixed_chunks
 
 # The prompts are texts, or for a source that is a chat, lists of messages. Each function takes the kind that it is for.
-WritingFunction: TypeAlias = Callable[[list[Any]], Sequence[str | None]]
+type WritingFunction = Callable[[list[Any]], Sequence[str | None]]
 _ROWS_AT_ONCE = 4096
 
 

@@ -5,7 +5,7 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from filelock import FileLock
 
@@ -14,7 +14,7 @@ from hf_selection.data.stored import Json, check_format, from_json, to_json
 FILE = "verdicts.jsonl"
 FORMAT = 1
 
-Verdict: TypeAlias = str | list[str]  # the name of a class, or a tag for each word
+type Verdict = str | list[str]  # the name of a class, or a tag for each word
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class Board:
         atexit.register(self._leave, os.getpid())
         disconnect_at_exit()
 
-    def open(self, topic: str) -> "Conversation":
+    def open(self, topic: str) -> Conversation:
         """The next conversation on this topic."""
         self._calls[topic] += 1
         return Conversation(self, digest(topic, self._calls[topic]))

@@ -86,7 +86,7 @@ class Progress:
         self._is_writable = True
 
     @classmethod
-    def in_cache(cls, kind: str, key: str) -> "Progress":
+    def in_cache(cls, kind: str, key: str) -> Progress:
         if not datasets.is_caching_enabled():
             return cls()
         try:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar
 
 import numba
 import numpy as np
@@ -17,8 +16,6 @@ from hf_selection.data.rows import Rows, inverse
 from hf_selection.runtime import processes
 from hf_selection.runtime.cache import Progress, job
 
-T = TypeVar("T")
-R = TypeVar("R")
 Work = Callable[[pa.Table], pa.Table]
 
 _SMALLEST_CHUNK = 1 << 18  # bytes that are worth a thread
@@ -147,7 +144,7 @@ def thread_count() -> int:
     return numba.config.NUMBA_NUM_THREADS
 
 
-def in_threads(run: Callable[[T], R], tasks: Sequence[T], threads: int) -> Iterator[R]:
+def in_threads[T, R](run: Callable[[T], R], tasks: Sequence[T], threads: int) -> Iterator[R]:
     if threads == 1 or len(tasks) < 2:
         return map(run, tasks)
     return _pool(threads, os.getpid()).map(run, tasks)

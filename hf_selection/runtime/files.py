@@ -55,7 +55,7 @@ class Claim:
         self._owner = os.getpid()
 
     @classmethod
-    def new(cls, home: Path, prefix: str) -> "Claim":
+    def new(cls, home: Path, prefix: str) -> Claim:
         """Make a new folder in `home`, after deleting those with this prefix that a killed process left there."""
         sweep(home, prefix)
         claim = cls(home / f"{prefix}{secrets.token_hex(8)}")

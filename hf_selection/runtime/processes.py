@@ -5,14 +5,12 @@ import os
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from hf_selection.data.stored import Json, from_json, to_json
 
 if TYPE_CHECKING:
     from hf_selection.runtime.board import Board
-
-T = TypeVar("T")
 
 
 def rank_and_count() -> tuple[int, int]:
@@ -51,7 +49,7 @@ def _board(_process: int) -> "Board":
     return Board(*rank_and_count())
 
 
-def on_main(topic: str, action: Callable[[], T], kind: type[T]) -> T:
+def on_main[T](topic: str, action: Callable[[], T], kind: type[T]) -> T:
     """Run `action` on the main process alone. Every other one waits for its result or its error, however long.
 
     Args:

@@ -1,7 +1,7 @@
 """`Scorer`: a function from a batch of rows to new columns, which serves both `Dataset.map` and `score`."""
 
 from collections.abc import Callable, Mapping, Sequence, Sized
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,8 @@ from hf_selection.data.rows import Rows
 from hf_selection.data.steps import ScoreStep, keywords
 from hf_selection.runtime.chunks import Sharing, run_chunks, run_on_text
 
-Columns: TypeAlias = Mapping[str, object]
-ScoringFunction: TypeAlias = Callable[[Batch], Columns]
+type Columns = Mapping[str, object]
+type ScoringFunction = Callable[[Batch], Columns]
 
 
 class Scorer:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import evaluate
 import numpy as np
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from bert_score import BERTScorer
     from transformers import EvalPrediction, PreTrainedTokenizerBase
 
-Text: TypeAlias = str | Sequence[str] | None
-Texts: TypeAlias = str | Iterable[Text] | None
+type Text = str | Sequence[str] | None
+type Texts = str | Iterable[Text] | None
 _ROWS_AT_ONCE = 20_000
 
 
@@ -38,7 +38,7 @@ class _Inputs:
     sources: list[Text] | None
 
     @classmethod
-    def of(cls, predictions: Texts, references: Texts, sources: Texts) -> "_Inputs":
+    def of(cls, predictions: Texts, references: Texts, sources: Texts) -> _Inputs:
         if predictions is None or references is None:
             raise ValueError("Pass both `predictions` and `references`.")
         inputs = cls(_listed(predictions), _listed(references), None if sources is None else _listed(sources))

@@ -50,7 +50,7 @@ class Judge:
     target: str
 
     @classmethod
-    def of(cls, scorer: PairScorer, dataset: Dataset) -> "Judge":
+    def of(cls, scorer: PairScorer, dataset: Dataset) -> Judge:
         """The scorer, fitted to a split.
 
         Raises:

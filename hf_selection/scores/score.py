@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import pyarrow as pa
 from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict
@@ -16,10 +15,10 @@ from hf_selection.data.keys import column_keys, combine, unordered_digest, value
 from hf_selection.runtime import cache
 from hf_selection.scores.base import Scorer, ScoringFunction, TableScorer, as_scorer
 
-AnyData = TypeVar("AnyData", Dataset, DatasetDict, IterableDataset, IterableDatasetDict)
 
-
-def score(dataset: AnyData, *scorers: Scorer | ScoringFunction) -> AnyData:
+def score[AnyData: (Dataset, DatasetDict, IterableDataset, IterableDatasetDict)](
+    dataset: AnyData, *scorers: Scorer | ScoringFunction
+) -> AnyData:
     """Add each scorer's columns, and `row_id` if there is none, without copying the other columns.
 
     Our scorers spread their work over all cores, and under `accelerate launch` over the processes that make the call.

@@ -4,14 +4,14 @@ from functools import reduce
 from typing import get_args
 
 import numpy as np
-from datasets import Dataset
+from datasets import Dataset, DatasetDict
 
 from hf_selection.data.arguments import check_choice
 from hf_selection.data.defaults import TrackedMethod
 from hf_selection.data.fields import require_columns
 from hf_selection.data.labels import Labels, labels_of, require_single_labels
 from hf_selection.data.rows import read_numbers
-from hf_selection.data.splits import Data, on_train
+from hf_selection.data.splits import on_train
 from hf_selection.data.steps import PruneSettings, PruneStep
 from hf_selection.selection.dynamics import difficulty, doubted, is_one_pass, suspects, suspects_without_labels
 from hf_selection.selection.quotas import classes_to_keep, take_best
@@ -28,7 +28,7 @@ _USUAL_REASONS = {
 }
 
 
-def prune(
+def prune[Data: (Dataset, DatasetDict)](
     dataset: Data,
     fraction: float | None = None,
     *,

@@ -36,7 +36,7 @@ class Reasons:
         """Let these rows stay after all."""
         self._codes[rows] = 0
 
-    def adopt(self, among: np.ndarray, reasons: "Reasons") -> None:
+    def adopt(self, among: np.ndarray, reasons: Reasons) -> None:
         """Take over the reasons of a selection that was made among the rows where `among` is true."""
         codes = np.zeros_like(self._codes)
         codes[among] = reasons._codes

@@ -5,12 +5,12 @@ from typing import Literal, get_args
 
 import numpy as np
 import pyarrow as pa
-from datasets import Dataset
+from datasets import Dataset, DatasetDict
 
 from hf_selection.data.batches import Batch, batch_table
 from hf_selection.data.defaults import Direction
 from hf_selection.data.rows import as_numbers, read_numbers
-from hf_selection.data.splits import Data, on_train
+from hf_selection.data.splits import on_train
 from hf_selection.data.steps import SelectSettings, SelectStep
 from hf_selection.scores.pairs import scorer_behind
 from hf_selection.selection.quotas import classes_to_keep, take_best
@@ -40,7 +40,7 @@ def at_least(column: str, value: float) -> _AtLeast:
     return _AtLeast(column, float(value))
 
 
-def select(
+def select[Data: (Dataset, DatasetDict)](
     dataset: Data,
     by: str | None = None,
     *,

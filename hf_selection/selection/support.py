@@ -66,7 +66,7 @@ class Support:
     @classmethod
     def measure(
         cls, dataset: Dataset, scorer: PairScorer, threshold: ThresholdOption, seed: int
-    ) -> tuple[Dataset, "Support"]:
+    ) -> tuple[Dataset, Support]:
         """The dataset with current scores, and the cut. By default, recall must reach 0.8."""
         scored, column = with_current_scores(dataset, scorer)
         judge = Judge.of(scorer, dataset)
@@ -86,7 +86,7 @@ class Support:
         settings = SelectSettings(by=self._deciding_column, threshold=self._least_value)
         return SelectStep(settings=settings, removed=removed, mismatched=self.mismatched)
 
-    def sparing(self, rows: np.ndarray) -> "Support":
+    def sparing(self, rows: np.ndarray) -> Support:
         """With these rows spared too."""
         assert self.spared is not None
         spared = self.spared.copy()

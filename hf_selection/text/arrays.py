@@ -1,14 +1,12 @@
 """Arrow columns as text: whatever the column's type, one string a row."""
 
-from typing import TypeAlias
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_selection.text.messages import is_message, read_messages
 
-Column: TypeAlias = pa.Array | pa.ChunkedArray
+type Column = pa.Array | pa.ChunkedArray
 
 # What Scopus and its like put in an empty field, such as "[No abstract available]".
 _PLACEHOLDER = r"(?i)^\s*\[?no (abstract|title|summary)( is)? (available|provided)\.?\]?\s*$"

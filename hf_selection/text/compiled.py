@@ -1,15 +1,11 @@
 """Compiling a loop with numba."""
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 from numba import njit
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def compiled(function: Callable[P, R]) -> Callable[P, R]:
+def compiled[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """The function as machine code that releases the GIL, cached on disk wherever numba finds a writable folder."""
     try:
         return njit(nogil=True, cache=True)(function)

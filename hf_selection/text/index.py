@@ -31,7 +31,7 @@ class Ragged(NamedTuple):
         sums[filled] = np.add.reduceat(numbers, self.offsets[filled], dtype=np.float64)
         return sums
 
-    def take(self, rows: np.ndarray) -> "Ragged":
+    def take(self, rows: np.ndarray) -> Ragged:
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
         offsets = offsets_of(lengths)
@@ -40,7 +40,7 @@ class Ragged(NamedTuple):
         shifts = np.repeat(starts - offsets[:-1], lengths)
         return Ragged(self.values[shifts + np.arange(offsets[-1])], offsets)
 
-    def bigrams(self) -> "Ragged":
+    def bigrams(self) -> Ragged:
         """A hash of each two neighbours in a row, of values that are hashes themselves."""
         row_starts = self.offsets[:-1][self.lengths > 0]
         seconds = np.delete(np.arange(len(self.values)), row_starts)
@@ -51,7 +51,7 @@ class Ragged(NamedTuple):
         values = self.values.tolist()
         return [values[start:end] for start, end in pairwise(self.offsets.tolist())]
 
-    def occurrences(self) -> "Occurrences":
+    def occurrences(self) -> Occurrences:
         """Which values there are, and how often each row holds them."""
         distinct = Index()
         ids = distinct.add(self.values)

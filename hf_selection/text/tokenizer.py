@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 from itertools import chain
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ class Tokenizes(Protocol):
     def tokenize(self, text: str, /) -> Iterable[object]: ...
 
 
-CustomTokenizer: TypeAlias = Tokenizes | Callable[[str], Iterable[object]]
+type CustomTokenizer = Tokenizes | Callable[[str], Iterable[object]]
 
 
 class Tokenizer:
@@ -50,7 +50,7 @@ class Tokenizer:
         self._lock = threading.Lock()
         self._memory = _Memory()
 
-    def __reduce__(self) -> tuple[Callable[..., "Tokenizer"], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., Tokenizer], tuple[object, ...]]:
         return _restore, (self.stem, self.language, self.custom, VERSION)
 
     def settings(self) -> dict[str, object]:

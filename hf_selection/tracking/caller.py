@@ -7,14 +7,12 @@ import inspect
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from transformers import Trainer
 
-T = TypeVar("T")
 
-
-def calling(kind: type[T]) -> T | None:
+def calling[T](kind: type[T]) -> T | None:
     """The innermost object of this class whose method is running."""
     return next((value for value in _variables("self") if isinstance(value, kind)), None)
 

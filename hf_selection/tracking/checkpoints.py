@@ -35,7 +35,7 @@ class _Reference:
     step: int
 
     @classmethod
-    def to(cls, state: State) -> "_Reference":
+    def to(cls, state: State) -> _Reference:
         return cls(FORMAT, state.progress.started, state.progress.step)
 
 
@@ -126,7 +126,7 @@ def _states_in(folder: Path) -> Iterator[State]:
 def _stored_callback_states(checkpoint: Path) -> dict[str, object]:
     try:
         return json.loads((checkpoint / TRAINER_STATE_NAME).read_bytes()).get("stateful_callbacks", {})
-    except (FileNotFoundError, json.JSONDecodeError):  # a kill interrupted this checkpoint
+    except FileNotFoundError, json.JSONDecodeError:  # a kill interrupted this checkpoint
         return {}
 
 

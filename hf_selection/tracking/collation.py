@@ -1,14 +1,14 @@
 """Telling what a collator did to its rows: kept their order, changed it, or joined them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
 
 from hf_selection.tracking.errors import TrackingError
 
-Examples: TypeAlias = Sequence[Mapping[str, Any]]  # or whatever else a torch dataset gives, which `_all_have` rules out
+type Examples = Sequence[Mapping[str, Any]]  # or whatever else a torch dataset gives, which `_all_have` rules out
 
 
 def lengths_of(examples: Examples) -> list[int] | None:

@@ -16,7 +16,7 @@ from hf_selection.tracking.caller import calling, trial_folder
 from hf_selection.tracking.checkpoints import latest_state
 from hf_selection.tracking.observations import is_distributed
 from hf_selection.tracking.signature import as_dataset
-from hf_selection.tracking.tracker import FILE, Tracked, Tracker
+from hf_selection.tracking.tracker import FILE, Tracker
 
 
 class ForgettingCallback(TrackingCallback):
@@ -34,7 +34,9 @@ class ForgettingCallback(TrackingCallback):
 
     _is_of_a_search = False
 
-    def add_columns(self, dataset: Tracked, *, check_order: bool = True) -> Tracked:
+    def add_columns[Tracked: (Dataset, DatasetDict, IterableDataset)](
+        self, dataset: Tracked, *, check_order: bool = True
+    ) -> Tracked:
         """The dataset with the tracked columns.
 
         Args:

@@ -68,7 +68,7 @@ class SampledSignature:
         varying = [lengths for lengths in (*sizes, np.sum(sizes, axis=0)) if np.ptp(lengths)]
         ranks = [np.searchsorted(np.sort(values), values) for values in (np.array(self.tokens), *varying)]
         needed = max(_CLOSE_CORRELATION, 3 / np.sqrt(len(self.tokens)))
-        return len(ranks) > 1 and np.asarray(np.corrcoef(ranks))[0, 1:].max() > needed
+        return len(ranks) > 1 and bool(np.asarray(np.corrcoef(ranks))[0, 1:].max() > needed)
 
 
 def _sample(dataset: Dataset) -> dict[str, list[object]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from hf_selection.tracking.errors import TrackingError
 from hf_selection.tracking.readings import Classes, Targets, from_answers, margin_and_loss
 
 # From a model's outputs and the batch's labels, of whatever types these are, to one value a row.
-Correct: TypeAlias = Callable[[Any, Any], object]
+type Correct = Callable[[Any, Any], object]
 
 _ASK_FOR_A_FUNCTION = "Pass `correct=`, a function from (outputs, labels) to whether each row is right."
 _FUSED_KERNELS = (
@@ -71,7 +71,7 @@ class Head:
     answer_header: list[int] = field(default_factory=list)  # the tokens before an assistant's message
     _has_checked_label_sets: bool = False
 
-    def adopt(self, other: "Head") -> None:
+    def adopt(self, other: Head) -> None:
         """Take over the options that are set in `other`."""
         self.correct = other.correct or self.correct
         self.token_share = self.token_share if other.token_share is None else other.token_share

@@ -9,7 +9,7 @@ there the tags ride in the batch until it is sliced for this process.
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -24,9 +24,9 @@ from hf_selection.tracking.errors import TrackingError
 from hf_selection.tracking.packing import LENGTHS
 from hf_selection.tracking.streams import example_key
 
-Loader: TypeAlias = DataLoaderShard | DataLoaderDispatcher
-Batch: TypeAlias = Mapping[str, Tensor]
-Redraw: TypeAlias = Callable[[int, list[int]], list[int]]  # from a batch's position and rows to the rows that stand in
+type Loader = DataLoaderShard | DataLoaderDispatcher
+type Batch = Mapping[str, Tensor]
+type Redraw = Callable[[int, list[int]], list[int]]  # from a batch's position and rows to the rows that stand in
 
 # Tags are integers of the shape (lines of the batch, rows in a line, 2): each row's id, and its length in tokens.
 _TAGS = "hf_selection_tags"
@@ -158,7 +158,7 @@ class _TaggingCollator:
         self.is_dispatching = is_dispatching
         self.calls = 0
 
-    def __call__(self, given: _IndexedExamples | collation.Examples) -> "Batch | _BatchWithTags":
+    def __call__(self, given: _IndexedExamples | collation.Examples) -> Batch | _BatchWithTags:
         if not isinstance(given, _IndexedExamples):
             if given and isinstance(given[0], Mapping) and LENGTHS in given[0]:
                 raise TrackingError("Packing is not tracked in a stream. Load the rows without streaming.")
@@ -195,7 +195,7 @@ class _BatchWithTags:
         self.batch = batch
         self.tags = tags
 
-    def pin_memory(self) -> "_BatchWithTags":
+    def pin_memory(self) -> _BatchWithTags:
         return _BatchWithTags(pin_memory(self.batch), self.tags)
 
     def to(self, device: torch.device, non_blocking: bool = False) -> Batch:

@@ -32,7 +32,7 @@ class Packs:
     unpacked: Dataset
 
     @classmethod
-    def of(cls, packs: Dataset | None, args: object) -> "Packs | None":
+    def of(cls, packs: Dataset | None, args: object) -> Packs | None:
         """None where nothing is packed.
 
         Raises:

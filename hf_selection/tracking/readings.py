@@ -45,7 +45,7 @@ class Targets(NamedTuple):
     answer_starts: Tensor | None = None  # for a language model: true where an assistant's message begins
 
     @classmethod
-    def of(cls, logits: Tensor, labels: Tensor) -> "Targets":
+    def of(cls, logits: Tensor, labels: Tensor) -> Targets:
         margin, loss = margin_and_loss(logits.flatten(0, 1), labels.flatten())
         margin = margin.view(labels.shape)
         return cls(margin > 0, margin, loss.view(labels.shape), labels >= 0)

@@ -47,7 +47,7 @@ class _Schedule:
     samplers: int
 
     @classmethod
-    def of(cls, args: TrainingArguments, batch_size: int, loader: loaders.Loader) -> "_Schedule":
+    def of(cls, args: TrainingArguments, batch_size: int, loader: loaders.Loader) -> _Schedule:
         accumulation = args.gradient_accumulation_steps
         epoch_steps = math.ceil(len(loader) / accumulation)
         batches_ahead = 2 + loader.num_workers * (loader.prefetch_factor or 0)

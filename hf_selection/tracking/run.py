@@ -40,7 +40,7 @@ from hf_selection.tracking.tracker import Tracker, fresh_state
 
 logger = logging.getLogger(__name__)
 
-_runs: "weakref.WeakKeyDictionary[torch.nn.Module, TrackedRun]" = weakref.WeakKeyDictionary()
+_runs: weakref.WeakKeyDictionary[torch.nn.Module, TrackedRun] = weakref.WeakKeyDictionary()
 
 
 @torch.compiler.disable
@@ -99,7 +99,7 @@ class TrackedRun:
         model: torch.nn.Module,
         loader: loaders.Loader,
         processor: object,
-    ) -> "TrackedRun":
+    ) -> TrackedRun:
         """The run that is beginning."""
         run = _runs.get(model)
         if run is None or run._state is not state:

@@ -47,7 +47,7 @@ class Signature:
         given: Dataset | None = None,
         tokenizer: PreTrainedTokenizerBase | None = None,
         end_token: str | None = None,
-    ) -> "Signature":
+    ) -> Signature:
         """The signature of a training set.
 
         Args:
@@ -67,7 +67,7 @@ class Signature:
         tokens = None if tokenizer is None else TokenEvidence.of(seen, tokenizer)
         return cls(len(seen), keys, model_columns, step_ids, tokens)
 
-    def difference(self, other: "Signature", dataset: Dataset | None) -> str | None:
+    def difference(self, other: Signature, dataset: Dataset | None) -> str | None:
         """How another run's training set differs from this one, where that can be told.
 
         Args:

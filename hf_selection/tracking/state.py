@@ -80,7 +80,7 @@ class State:
                 raise OSError(f"Could not write the tracking state to {file}: {error}") from error
 
     @classmethod
-    def load(cls, file: Path) -> "State":
+    def load(cls, file: Path) -> State:
         """The state in a file of any format so far.
 
         Raises:
@@ -101,7 +101,7 @@ class State:
         return arrays | {_METADATA: _as_array(to_json(metadata).encode())}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "State":
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> State:
         metadata = json.loads(arrays[_METADATA].tobytes())
         check_format(metadata["format"], FORMAT, "The tracking state")
         plans = {number: arrays[f"plan {number}"] for number in metadata.get("plans", [])}
@@ -113,7 +113,7 @@ class State:
         return cls(Totals.from_arrays(arrays), signature, from_json(metadata["progress"], Progress), plans)
 
     @classmethod
-    def from_format_1(cls, callbacks: Mapping[str, object]) -> "State | None":
+    def from_format_1(cls, callbacks: Mapping[str, object]) -> State | None:
         """From the `stateful_callbacks` of a checkpoint, where each callback had a state of its own, as base64."""
         texts = [str(callbacks[key]) for key in (_FORGETTING_1, _RESAMPLING_1) if key in callbacks]
         states = [cls.from_arrays(safetensors.numpy.load(base64.b64decode(text))) for text in texts]

@@ -34,7 +34,7 @@ class Vocabulary:
         self._live = live
 
     @classmethod
-    def of(cls, tokenizer: PreTrainedTokenizerBase) -> "Vocabulary":
+    def of(cls, tokenizer: PreTrainedTokenizerBase) -> Vocabulary:
         """A tokenizer that is written in Python cannot be stored, and serves only as long as this process lives."""
         backend = getattr(tokenizer, "backend_tokenizer", None)
         if backend is None:
@@ -85,7 +85,7 @@ class TokenEvidence:
     witnesses: np.ndarray
 
     @classmethod
-    def of(cls, dataset: Dataset, tokenizer: PreTrainedTokenizerBase) -> "TokenEvidence | None":
+    def of(cls, dataset: Dataset, tokenizer: PreTrainedTokenizerBase) -> TokenEvidence | None:
         """None where the rows hold no plain list of tokens."""
         kind = dataset.data.schema.field(INPUT_IDS).type if INPUT_IDS in dataset.column_names else pa.null()
         if not (is_list(kind) and pa.types.is_integer(kind.value_type) and len(dataset)):

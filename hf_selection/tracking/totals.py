@@ -144,7 +144,7 @@ class Totals:
         return used | {_KEYS: self.index.keys}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Totals":
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Totals:
         """An array that an earlier format lacks starts at zero."""
         totals = cls(None if _KEYS in arrays else 1)
         size = len(arrays["times_seen"])

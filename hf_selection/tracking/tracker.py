@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence, Sized
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -31,8 +31,6 @@ from hf_selection.tracking.totals import COLUMNS, Totals
 
 FILE = "_forgetting.safetensors"  # the underscore keeps it out of `Trainer.push_to_hub`
 _STEPS_BETWEEN_EXCHANGES = 512
-
-Tracked = TypeVar("Tracked", Dataset, DatasetDict, IterableDataset)
 
 
 class Tracker:
@@ -153,7 +151,9 @@ class Tracker:
         self.state.progress.epoch = Counts()
         return counts
 
-    def add_columns(self, dataset: Tracked, *, check_order: bool = True) -> Tracked:
+    def add_columns[Tracked: (Dataset, DatasetDict, IterableDataset)](
+        self, dataset: Tracked, *, check_order: bool = True
+    ) -> Tracked:
         """The dataset with the tracked columns.
 
         Args:
@@ -168,7 +168,9 @@ class Tracker:
         self.synchronize()
         return self.columns_so_far(dataset, check_order=check_order)
 
-    def columns_so_far(self, dataset: Tracked, *, check_order: bool = True) -> Tracked:
+    def columns_so_far[Tracked: (Dataset, DatasetDict, IterableDataset)](
+        self, dataset: Tracked, *, check_order: bool = True
+    ) -> Tracked:
         """`add_columns` with what the totals hold, which needs no other process."""
         if isinstance(dataset, IterableDataset):
             return self._add_to_stream(dataset)

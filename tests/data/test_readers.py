@@ -110,7 +110,7 @@ def test_quotes_between_tabs(read, lines, titles):
         ("a.csv.xz", lzma.compress(b"title,abstract\n" + b"a,b\n" * 99)[:-9], "cut short"),
         ("a.json", '[{"title": "a", "abstract": "b"}', "not valid JSON"),
         ("a.json", '{"title": ["a"], "abstract": ["b", "c"]}', "lengths differ"),
-        ("a.jsonl", '{"title": "a", "abstract": ' + "[" * 5000 + "]" * 5000 + "}", "nested too deeply"),
+        ("a.jsonl", '{"title": "a", "abstract": ' + "[" * 10**6 + "]" * 10**6 + "}", "nested too deeply"),
         ("a.ris", "TY  - JOUR\nTI  - a\nAB  - b\n", "begins 1 records and ends 0"),
     ],
     ids=lambda value: str(value)[:30],

@@ -43,7 +43,7 @@ class Parts:
             datasets[name] = Dataset(table, DatasetInfo(features=features), fingerprint=f"{self._scratch.name}-{name}")
         return datasets
 
-    def _common_features(self, parts: list["_Part"]) -> Features:
+    def _common_features(self, parts: list[_Part]) -> Features:
         holders = defaultdict(list)
         for part in parts:
             for name in part.columns:
@@ -55,7 +55,7 @@ class Parts:
                 features[name] = self._common_feature(name, with_values or having[:1])
         return features
 
-    def _common_feature(self, name: str, parts: list["_Part"]) -> FeatureType:
+    def _common_feature(self, name: str, parts: list[_Part]) -> FeatureType:
         features = [part.features[name] for part in parts]
         types = list(dict.fromkeys(part.columns[name].type for part in parts))
         declared = [feature.names for feature in features if isinstance(feature, ClassLabel)]
@@ -74,7 +74,7 @@ class Parts:
             kind = unified
         return Features.from_arrow_schema(pa.schema({name: kind}))[name]
 
-    def _conformed(self, part: "_Part", features: Features) -> MemoryMappedTable:
+    def _conformed(self, part: _Part, features: Features) -> MemoryMappedTable:
         if part.features == features and part.stored.column_names == list(features):
             return part.stored
         schema = features.arrow_schema

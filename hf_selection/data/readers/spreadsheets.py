@@ -18,7 +18,8 @@ def sheet_names(file: Path) -> list[str]:
 
 def read_sheet(file: Path, sheet: str, options: ReadOptions) -> Iterator[pa.Table]:
     with CalamineWorkbook.from_path(file) as workbook:
-        values = workbook.get_sheet_by_name(sheet).to_python(skip_empty_area=options.columns is not None)
+        cells = workbook.get_sheet_by_name(sheet, load_merged_cells=False)
+        values = cells.to_python(skip_empty_area=options.columns is not None)
     rows = [[_as_typed(value) for value in row] for row in values]
     place = f"{file}, sheet {sheet!r}"
     if options.columns is not None:
