@@ -65,8 +65,8 @@ def _moved(tensor: torch.Tensor, device: torch.device, dtype: torch.dtype) -> to
 def for_inference(model: PreTrainedModel) -> PreTrainedModel:
     """Our own model in evaluation mode, with its products on a CPU sent straight to oneDNN.
 
-    torch sends those in fp32 to MKL, which on AMD processors takes two to three times as long. A small model also gets
-    a copy of its weights in oneDNN's own layout, into which they would otherwise be put at every call.
+    torch sends those in fp32 to MKL, which on recent AMD processors takes two to three times as long. A small model
+    also gets a copy of its weights in oneDNN's own layout, into which they would otherwise be put at every call.
     """
     if model.device.type == "cpu" and _has_onednn_linear():
         dtypes = [torch.float32, torch.bfloat16] if has_bf16(model.device) else [torch.float32]
